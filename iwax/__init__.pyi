@@ -1,0 +1,10 @@
+from . import datasets as datasets
+from . import metrics as metrics
+from .audio import Audio as Audio
+from .audio import SincBandFilter as SincBandFilter
+from .audio import load_audio as load_audio
+from .classifier import IWAXClassifier as IWAXClassifier
+from .extractor import FrameFeatures as FrameFeatures
+from .extractor import W2V2Extractor as W2V2Extractor
+from .persistence import load as load
+from .persistence import save as save

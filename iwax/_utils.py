@@ -1,0 +1,52 @@
+"""Small things that every part shares."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+MEMORY_BUDGET = 2**30
+"""Bytes that a lazy view may take as one dense array."""
+
+
+def progress(steps: Iterable[Any] | None, title: str, **options: Any) -> tqdm:
+    """Return a progress bar that appears only once the work has proved slow."""
+    return tqdm(steps, desc=title, delay=2, leave=False, **options)
+
+
+def check_option(name: str, value: object, options: Iterable[object]) -> None:
+    """Raise unless the argument called ``name`` is one of ``options``."""
+    options = list(options)
+    if value not in options:
+        raise ValueError(f"{name} must be one of {options}, got {value!r}.")
+
+
+def check_count(name: str, value: object, minimum: int = 1) -> None:
+    """Raise unless the argument called ``name`` is a whole number of at least ``minimum``."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < minimum:
+        raise ValueError(f"{name} must be a whole number of at least {minimum}, got {value!r}.")
+
+
+def check_dense_size(shape: tuple[int, ...], remedy: str) -> None:
+    """Raise if a float32 array of this shape would pass the memory budget."""
+    if not fits_budget(shape):
+        raise ValueError(
+            f"An array of shape {shape} would take more than {MEMORY_BUDGET / 2**30:g} GiB. {remedy}"
+        )
+
+
+def fits_budget(shape: tuple[int, ...]) -> bool:
+    """Tell whether a float32 array of this shape stays within the memory budget."""
+    return bool(4 * np.prod(shape) <= MEMORY_BUDGET)
+
+
+def select_rows(key: Any, n_rows: int) -> Any:
+    """Turn an index into a row number or an array of them; scikit-learn sends ``[rows, ...]``."""
+    if isinstance(key, tuple) and len(key) == 2 and key[1] is Ellipsis:
+        key = key[0]
+    if isinstance(key, tuple):
+        raise IndexError("Only clips can be indexed here: use an integer, a slice, rows or a mask.")
+    if isinstance(key, int | np.integer):
+        return range(n_rows)[key]
+    return np.arange(n_rows)[key]

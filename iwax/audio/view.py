@@ -1,0 +1,188 @@
+"""The one gate for audio input, and the lazy view behind it."""
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from iwax._utils import check_dense_size, select_rows
+from iwax.audio.waveform import (
+    MAX_CHANNELS,
+    SAMPLE_RATE,
+    WINDOW_SAMPLES,
+    check_limits,
+    iter_windows,
+    join_blocks,
+)
+from iwax.audio.workers import decode_files
+
+
+class BandFilter(Protocol):
+    """What a view needs of a filter."""
+
+    low_hz: float
+    high_hz: float
+    __call__: Callable[..., Any]
+
+
+class Audio:
+    """A lazy list of clips, each read as mono 16 kHz audio of 64,600 samples.
+
+    Every estimator wraps its input in this view, so you need it only to state the sample rate
+    of arrays. Nothing is decoded until it is read. The order is always: decode, mix to mono,
+    resample, fix the length, filter.
+
+    An integer index gives the clip's first window. A slice, mask or array of rows gives
+    another view.
+
+    Parameters
+    ----------
+    clips : sequence of length n_clips
+        Paths, or arrays or tensors of shape (n_samples,), or one of shape
+        (n_clips, n_samples). A clip in a list may also have a short axis of channels.
+        Samples are floats, or int16 or int32 PCM.
+    sample_rate : float, default=16000
+        The rate of the arrays in Hz. Files state their own.
+
+    Attributes
+    ----------
+    filters : tuple of SincBandFilter
+        What each window passes through when it is read.
+
+    Examples
+    --------
+    >>> audio = Audio([np.zeros(8_000), np.zeros(480_000)], sample_rate=48_000)
+    >>> audio.shape, audio[0].shape, len(audio[1:])
+    ((2, 64600), (64600,), 1)
+    """
+
+    def __init__(self, clips: Any, *, sample_rate: float = SAMPLE_RATE) -> None:
+        check_limits("Audio(sample_rate=...)", sample_rate, 1, 0)
+        self._clips = [_check_clip(clip, row) for row, clip in enumerate(_list_clips(clips))]
+        self._rows = np.arange(len(self._clips))
+        self.sample_rate = sample_rate
+        self.filters: tuple[BandFilter, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of clips and of samples in a window."""
+        return len(self), WINDOW_SAMPLES
+
+    def __len__(self) -> int:
+        return len(self._clips)
+
+    def __repr__(self) -> str:
+        return f"Audio({len(self)} clips, filters={list(self.filters)})"
+
+    def __getitem__(self, key: Any) -> Any:
+        rows = select_rows(key, len(self))
+        if isinstance(rows, int):
+            return np.asarray(self[rows : rows + 1])[0]
+        view = copy.copy(self)
+        view._clips, view._rows = [self._clips[row] for row in rows], self._rows[rows]
+        return view
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        check_dense_size(self.shape, "Take a slice of the clips first.")
+        dense = np.empty(self.shape, dtype or np.float32)
+        for row, window in self.unfiltered_windows(every=False):
+            dense[row] = self.apply_filters(window)
+        return dense
+
+    def name(self, row: int) -> str:
+        """Return what messages call a clip: its path, or its place in the original input."""
+        clip = self._clips[row]
+        return clip if isinstance(clip, str) else f"Clip {self._rows[row]}"
+
+    def with_filters(self, *filters: BandFilter) -> Self:
+        """Return a view of the same clips that also passes through ``filters``."""
+        view = copy.copy(self)
+        view.filters = self.filters + filters
+        return view
+
+    def apply_filters(self, windows: Any) -> Any:
+        """Filter an array or tensor of shape (..., n_samples) where it lies."""
+        for band_filter in self.filters:
+            windows = band_filter(windows)
+        return windows
+
+    def unfiltered_windows(self, *, every: bool) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield a clip's row with its first window, or with ``every`` window in turn.
+
+        Readers call :meth:`apply_filters` themselves, once the windows are on their device.
+        """
+        max_samples = None if every else WINDOW_SAMPLES
+        decoded = decode_files([clip for clip in self._clips if isinstance(clip, str)], max_samples)
+        for row, clip in enumerate(self._clips):
+            if isinstance(clip, str):
+                waveform = next(decoded)
+            else:
+                waveform = join_blocks(self.name(row), [(self.sample_rate, clip)])[:max_samples]
+            for window in iter_windows(waveform):
+                yield row, window
+
+
+def as_audio(X: Any) -> Audio:
+    """Return ``X`` as an :class:`Audio` view."""
+    return X if isinstance(X, Audio) else Audio(X)
+
+
+def _list_clips(clips: Any) -> list[Any]:
+    if isinstance(clips, str | bytes | os.PathLike):
+        raise TypeError(f"Expected several clips, got the lone path {clips}. Wrap it in a list.")
+    if isinstance(clips, Audio):
+        raise TypeError("These clips are an Audio view already. Pass the view on as it is.")
+    if hasattr(clips, "paths"):
+        raise TypeError("Expected clips, got a corpus. Pass corpus.paths.")
+    if isinstance(clips, Mapping | Set) or not isinstance(clips, Iterable):
+        raise TypeError(f"Expected a list of paths or waveforms, got {type(clips).__name__}.")
+    shape = getattr(clips, "shape", ())
+    if len(shape) > 2 and shape[1] > MAX_CHANNELS:
+        raise ValueError(f"Expected audio, got features of shape {tuple(shape)}.")
+    if len(shape) == 2:
+        clips = _to_numpy(clips)
+        if clips.dtype.kind in "OU":
+            raise TypeError("Expected a list of paths, got a table. Pass its column of paths.")
+        if shape[1] <= 2 and shape[0] > 1_000:
+            raise ValueError(
+                f"Shape {tuple(shape)} looks like one recording, not like (n_clips, n_samples). "
+                "Wrap it in a list."
+            )
+    listed = list(clips)
+    if not listed:
+        raise ValueError("Expected at least one clip, got none.")
+    return listed
+
+
+def _check_clip(clip: Any, row: int) -> str | np.ndarray:
+    """Return an absolute path, or samples of shape (n_channels, n_samples)."""
+    if isinstance(clip, str | os.PathLike):
+        return str(Path(clip).expanduser().absolute())
+    samples = _to_numpy(clip)
+    if samples.ndim == 0:
+        raise TypeError(
+            f"Clip {row} is {clip!r}, not a path or a waveform. "
+            "If you passed one waveform, wrap it in a list."
+        )
+    if samples.dtype.kind != "f" and samples.dtype.name not in {"int16", "int32"}:
+        raise TypeError(
+            f"Clip {row} has samples of type {samples.dtype}. Pass floats, or int16 or int32 PCM."
+        )
+    if samples.ndim == 1:
+        return samples[None]
+    if samples.ndim > 2 or not 0 < min(samples.shape) <= MAX_CHANNELS:
+        raise ValueError(
+            f"Clip {row} has shape {samples.shape}. "
+            f"Pass (n_samples,), or add one axis of at most {MAX_CHANNELS} channels."
+        )
+    return samples if samples.shape[0] <= samples.shape[1] else samples.T
+
+
+def _to_numpy(samples: Any) -> np.ndarray:
+    if hasattr(samples, "detach"):  # a tensor, known without importing torch
+        samples = samples.detach().cpu()
+        return (samples.float() if samples.is_floating_point() else samples).numpy()
+    return np.asarray(samples)

@@ -1,0 +1,97 @@
+"""The band analysis: how well each frequency band alone tells the classes apart."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from iwax._utils import progress
+from iwax.audio import SAMPLE_RATE
+from iwax.classifier.holdout import Holdout, UnavailableError
+from iwax.extractor import FrameFeatures
+from iwax.extractor.readout import Readout
+
+NYQUIST_HZ = SAMPLE_RATE / 2
+DEFAULT_EDGES_HZ = (0, 128, 256, 512, 1024, 2048, 4096, NYQUIST_HZ)
+N_COMPARED_CHANNELS = 30
+ATTRIBUTES = ("band_importance_", "bands_", "band_results_")
+
+
+def check_bands(bands: Any) -> np.ndarray:
+    """Return the edges in Hz, of shape (n_bands, 2)."""
+    if isinstance(bands, str) and bands == "auto":
+        bands = list(pairwise(DEFAULT_EDGES_HZ))
+    try:
+        edges = np.array([(low, high) for low, high in bands], float)
+    except (TypeError, ValueError):
+        edges = np.empty((0, 2))
+    if not len(edges) or not all(0 <= low < high <= NYQUIST_HZ for low, high in edges):
+        raise ValueError(
+            "bands must be 'auto', None or a list of (low_hz, high_hz) pairs with "
+            f"0 <= low_hz < high_hz <= {NYQUIST_HZ:g}, got {bands!r}."
+        )
+    return edges
+
+
+def sample_clips(
+    holdout: Holdout, n_clips: int, held_out_fraction: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the sorted rows of at most ``n_clips``, with the classes as even as they can be.
+
+    An EER weighs both classes alike, so the rarer class sets its noise.
+    """
+    sides = [holdout.held_out, ~holdout.held_out]
+    quotas = _share_out(n_clips, held_out_fraction, *(int(side.sum()) for side in sides))
+    chosen = []
+    for side, quota in zip(sides, quotas, strict=True):
+        classes = [np.flatnonzero(side & (holdout.targets == target)) for target in (False, True)]
+        counts = _share_out(quota, 0.5, *map(len, classes))
+        chosen += [rng.permutation(rows)[:n] for rows, n in zip(classes, counts, strict=True)]
+    return np.sort(np.concatenate(chosen))
+
+
+def analyze_bands(
+    holdout: Holdout,
+    views: list[FrameFeatures],
+    full_band_table: np.ndarray,
+    edges: np.ndarray,
+    readout: Readout,
+) -> dict[str, Any]:
+    """Return the classifier's band attributes, by name. ``views`` hold the holdout's clips."""
+    filters = views[0].audio.filters
+    lowest = max((band_filter.low_hz for band_filter in filters), default=0)
+    highest = min((band_filter.high_hz for band_filter in filters), default=NYQUIST_HZ)
+    full_band = _top_channels(holdout.probe(full_band_table).importance)
+    if not full_band:
+        raise UnavailableError("the boosters made no splits. Fit on more, or more varied, clips.")
+
+    records = []
+    for low, high in progress(edges.tolist(), "Bands"):
+        passed = max(low, lowest), min(high, highest)
+        if passed[0] >= passed[1]:
+            records.append((low, high, np.nan, 0, True))
+            continue
+        tables = [view.in_band(low, high).read_out(readout) for view in views]
+        probe = holdout.probe(np.concatenate(tables))
+        records.append((*passed, probe.eer, len(full_band & _top_channels(probe.importance)), False))
+    columns = ["low_hz", "high_hz", "eer", "top30_overlap", "filtered_out"]
+    results = pd.DataFrame(records, columns=columns).astype({"low_hz": float, "high_hz": float})
+    if results["filtered_out"].all():
+        raise UnavailableError(f"no band lies in the filters' {lowest:g} to {highest:g} Hz.")
+    return {
+        "band_importance_": np.fmax(0, 1 - 2 * results["eer"].to_numpy()),
+        "bands_": results[["low_hz", "high_hz"]].to_numpy(copy=True),
+        "band_results_": results,
+    }
+
+
+def _share_out(total: int, share: float, n_first: int, n_second: int) -> tuple[int, int]:
+    """Split ``total`` between two groups by ``share``; what one cannot fill goes to the other."""
+    first = min(n_first, max(round(share * total), total - n_second))
+    return first, min(n_second, total - first)
+
+
+def _top_channels(importance: np.ndarray) -> set[int]:
+    best = np.argsort(-importance, kind="stable")[:N_COMPARED_CHANNELS]
+    return set(best[importance[best] > 0].tolist())

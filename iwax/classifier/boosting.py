@@ -1,0 +1,122 @@
+"""XGBoost and LightGBM behind one small interface."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from iwax._utils import progress
+
+
+class Booster(Protocol):
+    """Fitted trees for one yes-or-no target."""
+
+    native: Any
+    """The library's own booster."""
+    suffix: ClassVar[str]
+    """The extension of its files."""
+
+    def __init__(self, native: Any) -> None: ...
+
+    @classmethod
+    def train(
+        cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, rounds: int, **params: Any
+    ) -> Self:
+        """Fit on a table, with ``params`` under the names that both libraries know."""
+
+    def log_odds(self, X: np.ndarray) -> np.ndarray:
+        """Return the log-odds that each row's target is true."""
+
+    def importance(self, kind: str) -> np.ndarray:
+        """Return each column's "total_gain", or its "weight": the number of splits on it."""
+
+    def to_bytes(self) -> bytes:
+        """Return the trees in the library's own format."""
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """Read what :meth:`to_bytes` wrote."""
+
+
+@dataclass
+class _XGBoost:
+    native: Any
+    suffix: ClassVar[str] = "ubj"
+
+    @classmethod
+    def train(
+        cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, rounds: int, **params: Any
+    ) -> Self:
+        import xgboost
+
+        params |= {"objective": "binary:logistic"}
+        table = xgboost.QuantileDMatrix(X, y, weight=weights, max_bin=params.get("max_bin"))
+        booster = xgboost.Booster(params, [table])
+        for step in progress(range(rounds), "Boosting"):
+            booster.update(table, step)
+        return cls(booster.reset())
+
+    def log_odds(self, X: np.ndarray) -> np.ndarray:
+        return self.native.inplace_predict(X, predict_type="margin").astype(np.float64)
+
+    def importance(self, kind: str) -> np.ndarray:
+        used = self.native.get_score(importance_type=kind)
+        return np.array([used.get(f"f{column}", 0.0) for column in range(self.native.num_features())])
+
+    def to_bytes(self) -> bytes:
+        return bytes(self.native.save_raw("ubj"))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        import xgboost
+
+        return cls(xgboost.Booster(model_file=bytearray(data)))
+
+
+@dataclass
+class _LightGBM:
+    native: Any
+    suffix: ClassVar[str] = "txt"
+
+    @classmethod
+    def train(
+        cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, rounds: int, **params: Any
+    ) -> Self:
+        lightgbm = _import_lightgbm()
+        # Switch off the limits that XGBoost lacks, so that the shared settings mean the same.
+        like_xgboost = {
+            "num_leaves": 2 ** min(params["max_depth"], 12),
+            "min_data_in_leaf": 1,
+            "bagging_freq": 1,
+        }
+        repeatable = {"deterministic": True, "force_col_wise": True, "verbosity": -1}
+        params = like_xgboost | repeatable | params | {"objective": "binary"}
+        booster = lightgbm.Booster(params, lightgbm.Dataset(X, y, weight=weights, params=params))
+        for _ in progress(range(rounds), "Boosting"):
+            booster.update()
+        return cls.from_bytes(cls(booster).to_bytes())  # lets go of the training data
+
+    def log_odds(self, X: np.ndarray) -> np.ndarray:
+        return self.native.predict(X, raw_score=True)
+
+    def importance(self, kind: str) -> np.ndarray:
+        own_name = {"total_gain": "gain", "weight": "split"}[kind]
+        return self.native.feature_importance(own_name).astype(np.float64)
+
+    def to_bytes(self) -> bytes:
+        return self.native.model_to_string().encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls(_import_lightgbm().Booster(model_str=data.decode()))
+
+
+def _import_lightgbm() -> Any:
+    try:
+        import lightgbm
+    except ImportError as error:
+        raise ImportError("booster='lightgbm' needs LightGBM: pip install lightgbm") from error
+    return lightgbm
+
+
+BOOSTERS: dict[str, type[Booster]] = {"xgboost": _XGBoost, "lightgbm": _LightGBM}

@@ -1,0 +1,185 @@
+"""A lazy view of the frames that an extractor gives for some audio."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from torch import Tensor
+
+from iwax._utils import check_dense_size, progress, select_rows
+from iwax.audio import SAMPLE_RATE, Audio, SincBandFilter, as_audio
+from iwax.extractor.engine import count_frames
+from iwax.extractor.readout import Readout, check_readout, read_out
+from iwax.nn.backbone import frame_geometry
+
+if TYPE_CHECKING:
+    from iwax.extractor.estimator import W2V2Extractor
+
+Reducer = Callable[[Tensor], Tensor]
+
+
+class FrameFeatures:
+    """Frames of shape (n_clips, n_frames, n_channels), computed when they are read.
+
+    :meth:`W2V2Extractor.transform` returns this view. It holds audio, not features: each read
+    runs the network in batches and reduces the frames on the device. Reads cover each clip's
+    first window, except for :meth:`iter_windows`.
+
+    An integer index gives one clip's frames. A slice, mask or array of rows gives another view.
+    ``np.asarray`` gives them all, up to 1 GiB. Reading raises a ``RuntimeError`` once the
+    extractor's weights have changed.
+
+    Parameters
+    ----------
+    audio : Audio
+        The clips, with their filters.
+    extractor : W2V2Extractor
+        The front-end.
+
+    Attributes
+    ----------
+    times : ndarray of shape (n_frames,)
+        The centre of each frame, in seconds.
+    """
+
+    def __init__(self, audio: Audio, extractor: "W2V2Extractor") -> None:
+        self.audio = audio
+        self.extractor = extractor
+        self._signature = extractor._signature()
+        self._band_filter: SincBandFilter | None = None
+        network = extractor.network
+        self._n_channels = network.config.hidden_size
+        self.times = frame_times(count_frames(network), *frame_geometry(network.config))
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The number of clips, frames and channels."""
+        return len(self.audio), len(self.times), self._n_channels
+
+    def __len__(self) -> int:
+        return len(self.audio)
+
+    def __repr__(self) -> str:
+        return f"FrameFeatures(shape={self.shape})"
+
+    def __getitem__(self, key: Any) -> Any:
+        rows = select_rows(key, len(self))
+        if isinstance(rows, int):
+            return np.asarray(self[rows : rows + 1])[0]
+        view = copy.copy(self)
+        view.audio = self.audio[rows]
+        return view
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        for _, frames in self._batches(lambda frames: frames, every=False):
+            yield from frames
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        check_dense_size(
+            self.shape,
+            "Call .read_out(), .channels() or .read() on the view, or slice it. To feed an "
+            "ordinary estimator, set W2V2Extractor(readout='mean').",
+        )
+        return np.asarray(self.read(lambda frames: frames), dtype)
+
+    def read_out(self, readout: Readout = "mean") -> np.ndarray:
+        """Return one vector for each clip.
+
+        Parameters
+        ----------
+        readout : "mean" or float, default="mean"
+            The mean over frames, or the frame at this relative position from 0 to 1.
+
+        Returns
+        -------
+        vectors : ndarray of shape (n_clips, n_channels)
+        """
+        check_readout(readout)
+        return self.read(lambda frames: read_out(frames, readout))
+
+    def channels(self, channels: Sequence[int]) -> np.ndarray:
+        """Return the trajectories of some channels.
+
+        Parameters
+        ----------
+        channels : sequence of int
+            Their numbers.
+
+        Returns
+        -------
+        trajectories : ndarray of shape (n_clips, n_frames, len(channels))
+        """
+        columns = np.arange(self._n_channels)[list(channels)].tolist()
+        return self.read(lambda frames: frames[:, :, columns])
+
+    def read(self, reduce: Reducer) -> np.ndarray:
+        """Return any function of each clip's frames, in one pass.
+
+        Parameters
+        ----------
+        reduce : callable
+            Takes a float32 tensor of shape (batch, n_frames, n_channels) on the extractor's
+            device, and returns one of shape (batch, ...).
+
+        Returns
+        -------
+        values : ndarray of shape (n_clips, ...)
+        """
+        values = None
+        for rows, batch in self._batches(reduce, every=False):
+            if values is None:
+                values = np.empty((len(self), *batch.shape[1:]), batch.dtype)
+            values[rows] = batch
+        if values is None:
+            raise ValueError("This view has no clips to read. Select at least one.")
+        return values
+
+    def iter_windows(self, reduce: Reducer) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Read every window of every clip, in order. A clip's last window aligns to its end.
+
+        Parameters
+        ----------
+        reduce : callable
+            As for :meth:`read`.
+
+        Yields
+        ------
+        rows : ndarray of shape (batch,)
+            The clip that each window comes from.
+        values : ndarray of shape (batch, ...)
+            The reduced frames.
+        """
+        return self._batches(reduce, every=True)
+
+    def with_audio(self, X: Any) -> Self:
+        """Return the view of other clips through the same filters and extractor."""
+        view = copy.copy(self)
+        view.audio = as_audio(X).with_filters(*self.audio.filters)
+        return view
+
+    def in_band(self, low_hz: float, high_hz: float) -> Self:
+        """Return the view of one frequency band, with cutoffs in Hz.
+
+        The band is cut out after the clip is standardised. The other way round, the residue
+        in a nearly empty band would be raised to full scale.
+        """
+        view = copy.copy(self)
+        view._band_filter = SincBandFilter(low_hz, high_hz).fit()
+        return view
+
+    def _prepare(self, windows: Tensor) -> Tensor:
+        windows = self.extractor._standardized(self.audio.apply_filters(windows))
+        return windows if self._band_filter is None else self._band_filter(windows)
+
+    def _batches(self, reduce: Reducer, *, every: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        engine = self.extractor._engine_for(self._signature)
+        with progress(None, "Extracting", total=len(self), unit="clip") as bar:
+            for rows, values in engine.run(self.audio, self._prepare, reduce, every=every):
+                bar.update(int(rows[-1]) + 1 - bar.n)
+                yield rows, values
+
+
+def frame_times(n_frames: int, width: int = 400, hop: int = 320) -> np.ndarray:
+    """Return the centres of frames in seconds. The defaults are wav2vec 2.0's, in samples."""
+    return (np.arange(n_frames) * hop + width / 2) / SAMPLE_RATE

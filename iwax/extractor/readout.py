@@ -1,0 +1,23 @@
+"""Read-outs: ways to turn a clip's frames into one vector."""
+
+from numbers import Real
+from typing import Literal
+
+from torch import Tensor
+
+Readout = Literal["mean"] | float
+
+
+def check_readout(readout: object) -> None:
+    """Raise unless ``readout`` is ``"mean"`` or a relative position."""
+    is_position = isinstance(readout, Real) and 0 <= float(readout) <= 1
+    if not is_position and readout != "mean":
+        raise ValueError(f"readout must be 'mean' or a position from 0 to 1, got {readout!r}.")
+
+
+def read_out(frames: Tensor, readout: Readout) -> Tensor:
+    """Reduce (n_clips, n_frames, n_channels) to (n_clips, n_channels)."""
+    if readout == "mean":
+        return frames.mean(1)
+    n_frames = frames.shape[1]
+    return frames[:, min(int(readout * n_frames), n_frames - 1)]

@@ -1,0 +1,212 @@
+"""A fast, inference-only forward pass over the weights of a ``Wav2Vec2Model``.
+
+Activations stay (batch, time, channels) from the first convolution to the last layer, so
+nothing is transposed around a layer norm.
+"""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Forward = Callable[[Tensor], Tensor]
+
+
+def inference_copy(network: Any, dtype: torch.dtype, n_frames: int) -> Forward:
+    """Return the fastest way from float32 windows to frames that this network allows."""
+    if _is_plain_wav2vec2(network):
+        return _FusedWav2Vec2(network, dtype, n_frames)
+    stock = copy.deepcopy(network).to(dtype).eval()
+    return lambda windows: stock(windows.to(dtype)).last_hidden_state
+
+
+def _is_plain_wav2vec2(network: Any) -> bool:
+    config = network.config
+    stock_parts = ("torch.nn.", "transformers.")  # anything else, such as an adapter, has to run
+    return (
+        config.model_type == "wav2vec2"
+        and config.hidden_act == config.feat_extract_activation == "gelu"
+        and config.adapter_attn_dim is None
+        and all(type(module).__module__.startswith(stock_parts) for module in network.modules())
+    )
+
+
+class _FusedWav2Vec2:
+    def __init__(self, network: Any, dtype: torch.dtype, n_frames: int) -> None:
+        first, *others = network.feature_extractor.conv_layers
+        encoder, projection = network.encoder, network.feature_projection
+        pre_norm = network.config.do_stable_layer_norm
+        layers = [_Layer(layer, dtype, pre_norm) for layer in encoder.layers]
+        norm = _Norm(encoder.layer_norm, dtype)
+        self.steps: list[Forward] = [
+            _FirstConvolution(first, dtype),
+            *(_Convolution(layer, dtype) for layer in others),
+            _Norm(projection.layer_norm, dtype),
+            _Linear([projection.projection], dtype),
+            _AddPosition(encoder.pos_conv_embed.conv, dtype, n_frames),
+            *([*layers, norm] if pre_norm else [norm, *layers]),
+        ]
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        for step in self.steps:
+            hidden = step(hidden)
+        return hidden
+
+
+class _Norm:
+    def __init__(self, norm: Any, dtype: torch.dtype) -> None:
+        self.weight, self.bias, self.eps = norm.weight.to(dtype), norm.bias.to(dtype), norm.eps
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        return F.layer_norm(hidden, self.weight.shape, self.weight, self.bias, self.eps)
+
+
+class _Linear:
+    """One matrix product for one or more linear layers that read the same input."""
+
+    def __init__(self, layers: list[Any], dtype: torch.dtype, *, gelu: bool = False) -> None:
+        weights = [layer.weight.to(dtype) for layer in layers]
+        self.weight = torch.cat(weights) if len(weights) > 1 else weights[0]
+        self.bias = torch.cat([layer.bias for layer in layers]).to(dtype)
+        self.gelu = gelu
+        # F.linear goes to MKL, which runs at half of oneDNN's speed on AMD processors.
+        self.onednn = (
+            self.weight.is_cpu and dtype == torch.float32 and torch.backends.mkldnn.is_available()
+        )
+        if self.onednn:
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 201)
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        if self.onednn:
+            activation = ("gelu", [], "none") if self.gelu else ("none", [], "")
+            return torch.ops.mkldnn._linear_pointwise(hidden, self.weight, self.bias, *activation)
+        if self.gelu and hidden.dtype != torch.float32:
+            # CUDA's fused GELU is the tanh form, whose error only half precision hides.
+            rows = hidden.flatten(0, 1)
+            rows = torch._addmm_activation(self.bias, rows, self.weight.T, use_gelu=True)
+            return rows.unflatten(0, hidden.shape[:2])
+        hidden = F.linear(hidden, self.weight, self.bias)
+        return _gelu_(hidden) if self.gelu else hidden
+
+
+class _FirstConvolution:
+    """The convolution of the waveform, as a matrix product over its overlapping patches."""
+
+    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
+        conv = layer.conv
+        self.dtype, self.stride = dtype, conv.stride[0]
+        self.padding = -conv.kernel_size[0] % 8  # tensor cores want multiples of 8
+        self.weight = F.pad(conv.weight[:, 0], (0, self.padding))
+        self.bias = None if conv.bias is None else conv.bias.to(dtype)
+        self.norm = _Norm(layer.layer_norm, dtype)
+        self.normalizes_over_time = isinstance(layer.layer_norm, torch.nn.GroupNorm)
+
+    def __call__(self, windows: Tensor) -> Tensor:
+        patches = F.pad(windows, (0, self.padding)).unfold(1, self.weight.shape[1], self.stride)
+        if not self.normalizes_over_time:
+            patches = patches.to(self.dtype).contiguous()
+            return _gelu_(self.norm(F.linear(patches, self.weight.to(self.dtype), self.bias)))
+        # A channel's variance follows from the patches' covariance, so the norm folds into the
+        # weights. It takes float64: on a narrow band, the sum nearly cancels.
+        patches, weight = patches.double(), self.weight.double().T
+        patches = patches - patches.mean(1, keepdim=True)
+        covariance = patches.mT @ patches / patches.shape[1]
+        variance = (covariance @ weight * weight).sum(1, keepdim=True)
+        weight = weight * self.norm.weight * (variance + self.norm.eps).rsqrt()
+        return _gelu_(torch.baddbmm(self.norm.bias, patches.to(self.dtype), weight.to(self.dtype)))
+
+
+class _Convolution:
+    """A 1-D convolution as a channels-last 2-D one, which reads the activations in place."""
+
+    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
+        conv = layer.conv
+        self.weight = conv.weight[:, :, None].to(dtype, memory_format=torch.channels_last)
+        self.bias = None if conv.bias is None else conv.bias.to(dtype)
+        self.stride = (1, conv.stride[0])
+        self.norm = _Norm(layer.layer_norm, dtype) if hasattr(layer, "layer_norm") else None
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        image = F.conv2d(hidden[:, None].permute(0, 3, 1, 2), self.weight, self.bias, self.stride)
+        hidden = image.permute(0, 2, 3, 1)[:, 0]
+        return _gelu_(self.norm(hidden) if self.norm else hidden)
+
+
+class _AddPosition:
+    """The long grouped position convolution, as a product of spectra.
+
+    The transforms are matrix products too, since FFTs of this length have no half precision.
+    """
+
+    def __init__(self, conv: Any, dtype: torch.dtype, n_frames: int) -> None:
+        weight = conv.weight.float()  # folds the weight norm
+        self.groups, self.bias, taps = conv.groups, conv.bias.to(dtype), weight.shape[-1]
+        # The circular convolution may wrap only into the zero padding.
+        self.n_bins = 8 * math.ceil((n_frames + taps // 2 + 2) / 16)
+        size = 2 * (self.n_bins - 1)
+        self.padding = -n_frames % 8
+
+        def waves(start: int, stop: int) -> Tensor:
+            """Return the cosine and sine of each bin, of shape (n_bins, 2, stop - start)."""
+            turns = torch.outer(torch.arange(self.n_bins), torch.arange(start, stop)) % size
+            angles = turns.double() * (2 * math.pi / size)
+            return torch.stack([angles.cos(), angles.sin()], 1).to(weight)
+
+        analysis = waves(0, n_frames + self.padding) / math.sqrt(size)
+        synthesis = analysis[..., :n_frames].clone()
+        synthesis[1:-1] *= 2  # these bins also stand for their mirror images
+        self.analysis = analysis.flatten(0, 1).to(dtype)
+        self.synthesis = synthesis.flatten(0, 1).T.to(dtype).contiguous()
+
+        by_group = weight.unflatten(0, (self.groups, -1))
+        lags = waves(-(taps // 2), taps - taps // 2)
+        real, imaginary = torch.einsum("fpk,goik->pfgio", lags, by_group).to(dtype)
+        rows = [torch.cat([real, -imaginary], -1), torch.cat([imaginary, real], -1)]
+        self.spectrum = torch.cat(rows, -2).flatten(0, 1)
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        batch, _, channels = hidden.shape
+        padded = F.pad(hidden, (0, 0, 0, self.padding))
+        bins = torch.bmm(self.analysis.expand(batch, -1, -1), padded)
+        bins = bins.view(batch, self.n_bins, 2, self.groups, -1).permute(1, 3, 0, 2, 4)
+        bins = torch.bmm(bins.reshape(len(self.spectrum), batch, -1), self.spectrum)
+        bins = bins.view(self.n_bins, self.groups, batch, 2, -1).permute(2, 0, 3, 1, 4)
+        synthesis = self.synthesis.expand(batch, -1, -1)
+        return _gelu_(torch.baddbmm(self.bias, synthesis, bins.reshape(batch, -1, channels))).add_(
+            hidden
+        )
+
+
+class _Layer:
+    def __init__(self, layer: Any, dtype: torch.dtype, pre_norm: bool) -> None:
+        attention, feed_forward = layer.attention, layer.feed_forward
+        self.pre_norm, self.n_heads = pre_norm, attention.num_heads
+        self.query_key_value = _Linear(
+            [attention.q_proj, attention.k_proj, attention.v_proj], dtype
+        )
+        self.mix_heads = _Linear([attention.out_proj], dtype)
+        self.widen = _Linear([feed_forward.intermediate_dense], dtype, gelu=True)
+        self.narrow = _Linear([feed_forward.output_dense], dtype)
+        self.attention_norm = _Norm(layer.layer_norm, dtype)
+        self.feed_forward_norm = _Norm(layer.final_layer_norm, dtype)
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        if self.pre_norm:
+            hidden = self._attend(self.attention_norm(hidden)).add_(hidden)
+            return self.narrow(self.widen(self.feed_forward_norm(hidden))).add_(hidden)
+        hidden = self.attention_norm(self._attend(hidden).add_(hidden))
+        return self.feed_forward_norm(self.narrow(self.widen(hidden)).add_(hidden))
+
+    def _attend(self, hidden: Tensor) -> Tensor:
+        heads = self.query_key_value(hidden).unflatten(-1, (3, self.n_heads, -1))
+        query, key, value = heads.permute(2, 0, 3, 1, 4)
+        attended = F.scaled_dot_product_attention(query, key, value)
+        return self.mix_heads(attended.transpose(1, 2).flatten(2))
+
+
+def _gelu_(hidden: Tensor) -> Tensor:
+    return torch.ops.aten.gelu_(hidden)

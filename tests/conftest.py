@@ -1,0 +1,74 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from sklearn.pipeline import make_pipeline
+
+from iwax import IWAXClassifier, SincBandFilter, W2V2Extractor
+from iwax.datasets import make_spoofing_corpus
+
+TINY = {
+    "hidden_size": 32,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 2,
+    "intermediate_size": 48,
+    "conv_dim": [32] * 7,
+    "num_conv_pos_embeddings": 8,
+    "num_conv_pos_embedding_groups": 4,
+}
+PRE_NORM = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}
+
+
+@pytest.fixture(scope="session")
+def make_checkpoint(tmp_path_factory):
+    """Return a function that saves a tiny random model and gives its folder."""
+
+    def make(model_class=transformers.Wav2Vec2Model, *, pre_norm=False, normalize=True, **fields):
+        torch.manual_seed(0)
+        model = model_class(model_class.config_class(**TINY | (PRE_NORM if pre_norm else {}) | fields))
+        with torch.no_grad():  # a fresh model's biases and gains are too plain to expose a mistake
+            for parameter in model.parameters():
+                if parameter.ndim == 1:
+                    parameter += 0.1 * torch.randn_like(parameter)
+        folder = tmp_path_factory.mktemp("checkpoint")
+        model.save_pretrained(folder)
+        transformers.Wav2Vec2FeatureExtractor(do_normalize=normalize).save_pretrained(folder)
+        return str(folder)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def checkpoint(make_checkpoint):
+    return make_checkpoint()
+
+
+@pytest.fixture
+def extractor(checkpoint):
+    return W2V2Extractor(checkpoint, n_layers=2, precision="float32")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """A small corpus that even a random network separates."""
+    return make_spoofing_corpus(60, strength=4, span=(0.2, 3.8))
+
+
+@pytest.fixture(scope="session")
+def pipeline(checkpoint, corpus):
+    """A fitted three-step Pipeline. Tests must not change it."""
+    steps = (
+        SincBandFilter(128, 8000),
+        W2V2Extractor(checkpoint, n_layers=2),
+        IWAXClassifier(n_estimators=50, bands=[(0, 128), (100, 1000), (2048, 4096)]),
+    )
+    return make_pipeline(*steps).fit(corpus.paths, corpus.labels)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("IWAX_TEST_DATA"):
+        pytest.skip("IWAX_TEST_DATA is not set")
+    return Path(os.environ["IWAX_TEST_DATA"])
