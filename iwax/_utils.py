@@ -32,7 +32,7 @@ def check_dense_size(shape: tuple[int, ...], remedy: str) -> None:
     """Raise if a float32 array of this shape would pass the memory budget."""
     if not fits_budget(shape):
         raise ValueError(
-            f"An array of shape {shape} would take more than {MEMORY_BUDGET / 2**30:g} GiB. {remedy}"
+            f"An array of shape {shape} would take over {MEMORY_BUDGET / 2**30:g} GiB. {remedy}"
         )
 
 

@@ -63,7 +63,9 @@ def save(model: Any, folder: str | os.PathLike[str]) -> None:
     """
     folder = Path(folder).expanduser()
     if folder.is_file():
-        raise NotADirectoryError(f"{folder} is a file, and a model is a folder. Choose another name.")
+        raise NotADirectoryError(
+            f"{folder} is a file, and a model is a folder. Choose another name."
+        )
     check_is_fitted(model)
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
@@ -247,7 +249,7 @@ class _Reader:
         params, fitted = self._decode_each(node["params"]), self._decode_each(node["fitted"])
         if params.get("memory") or not all(re.fullmatch(r"[a-z]\w*_", name) for name in fitted):
             raise ValueError(f"its {node['class']} has settings that iwax.save never writes")
-        estimator = _CLASSES[node["class"]](**params)
+        estimator: Any = _CLASSES[node["class"]](**params)
         vars(estimator).update(fitted)
         if network := node.get("network"):
             weights = safetensors.torch.load_file(self._checked(network["file"]))

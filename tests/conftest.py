@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import hypothesis
 import pytest
 import torch
 import transformers
@@ -8,6 +9,12 @@ from sklearn.pipeline import make_pipeline
 
 from iwax import IWAXClassifier, SincBandFilter, W2V2Extractor
 from iwax.datasets import make_spoofing_corpus
+from iwax.nn.fused import _FusedWav2Vec2
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, max_examples=40, deadline=None, database=None
+)
+hypothesis.settings.load_profile("seeded")
 
 TINY = {
     "hidden_size": 32,
@@ -27,7 +34,9 @@ def make_checkpoint(tmp_path_factory):
 
     def make(model_class=transformers.Wav2Vec2Model, *, pre_norm=False, normalize=True, **fields):
         torch.manual_seed(0)
-        model = model_class(model_class.config_class(**TINY | (PRE_NORM if pre_norm else {}) | fields))
+        model = model_class(
+            model_class.config_class(**TINY | (PRE_NORM if pre_norm else {}) | fields)
+        )
         with torch.no_grad():  # a fresh model's biases and gains are too plain to expose a mistake
             for parameter in model.parameters():
                 if parameter.ndim == 1:
@@ -72,3 +81,16 @@ def real_data():
     if not os.environ.get("IWAX_TEST_DATA"):
         pytest.skip("IWAX_TEST_DATA is not set")
     return Path(os.environ["IWAX_TEST_DATA"])
+
+
+@pytest.fixture
+def forward_passes(monkeypatch):
+    """Record the size of every batch that goes through a network's fast path."""
+    sizes, run = [], _FusedWav2Vec2.__call__
+
+    def counted(self, windows):
+        sizes.append(len(windows))
+        return run(self, windows)
+
+    monkeypatch.setattr(_FusedWav2Vec2, "__call__", counted)
+    return sizes

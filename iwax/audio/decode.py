@@ -99,7 +99,7 @@ def _decode_blocks(name: str, media: InputContainer) -> Iterator[tuple[int, np.n
 
 
 def _frame_samples(frame: av.AudioFrame) -> np.ndarray:
-    samples = frame.to_ndarray()
+    samples: np.ndarray = frame.to_ndarray()
     if samples.dtype == np.uint8:
         samples = (samples ^ 128).view(np.int8)
     return samples if frame.format.is_planar else samples.reshape(frame.samples, -1).T

@@ -132,14 +132,14 @@ def as_audio(X: Any) -> Audio:
 
 def _list_clips(clips: Any) -> list[Any]:
     if isinstance(clips, str | bytes | os.PathLike):
-        raise TypeError(f"Expected several clips, got the lone path {clips}. Wrap it in a list.")
+        raise TypeError(f"Expected several clips, got the lone path {clips!r}. Wrap it in a list.")
     if isinstance(clips, Audio):
         raise TypeError("These clips are an Audio view already. Pass the view on as it is.")
     if hasattr(clips, "paths"):
         raise TypeError("Expected clips, got a corpus. Pass corpus.paths.")
     if isinstance(clips, Mapping | Set) or not isinstance(clips, Iterable):
         raise TypeError(f"Expected a list of paths or waveforms, got {type(clips).__name__}.")
-    shape = getattr(clips, "shape", ())
+    shape: Any = getattr(clips, "shape", ())
     if len(shape) > 2 and shape[1] > MAX_CHANNELS:
         raise ValueError(f"Expected audio, got features of shape {tuple(shape)}.")
     if len(shape) == 2:

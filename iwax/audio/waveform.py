@@ -29,7 +29,9 @@ def check_limits(name: str, sample_rate: float, n_channels: int, seconds: float)
             f"Resample it to between {MIN_SAMPLE_RATE:,} and {MAX_SAMPLE_RATE:,} Hz."
         )
     if n_channels > MAX_CHANNELS:
-        raise ValueError(f"{name} has {n_channels} channels. Mix it down to {MAX_CHANNELS} or less.")
+        raise ValueError(
+            f"{name} has {n_channels} channels. Mix it down to {MAX_CHANNELS} or less."
+        )
     if seconds > MAX_HOURS * 3600:
         raise ValueError(f"{name} lasts over {MAX_HOURS} hours. Split it into shorter recordings.")
 

@@ -74,7 +74,9 @@ def analyze_bands(
             continue
         tables = [view.in_band(low, high).read_out(readout) for view in views]
         probe = holdout.probe(np.concatenate(tables))
-        records.append((*passed, probe.eer, len(full_band & _top_channels(probe.importance)), False))
+        records.append(
+            (*passed, probe.eer, len(full_band & _top_channels(probe.importance)), False)
+        )
     columns = ["low_hz", "high_hz", "eer", "top30_overlap", "filtered_out"]
     results = pd.DataFrame(records, columns=columns).astype({"low_hz": float, "high_hz": float})
     if results["filtered_out"].all():

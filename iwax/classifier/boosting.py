@@ -22,7 +22,7 @@ class Booster(Protocol):
     def train(
         cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, rounds: int, **params: Any
     ) -> Self:
-        """Fit on a table, with ``params`` under the names that both libraries know."""
+        """Fit on a table, with ``params`` under XGBoost's names."""
 
     def log_odds(self, X: np.ndarray) -> np.ndarray:
         """Return the log-odds that each row's target is true."""
@@ -61,7 +61,9 @@ class _XGBoost:
 
     def importance(self, kind: str) -> np.ndarray:
         used = self.native.get_score(importance_type=kind)
-        return np.array([used.get(f"f{column}", 0.0) for column in range(self.native.num_features())])
+        return np.array(
+            [used.get(f"f{column}", 0.0) for column in range(self.native.num_features())]
+        )
 
     def to_bytes(self) -> bytes:
         return bytes(self.native.save_raw("ubj"))
@@ -83,11 +85,12 @@ class _LightGBM:
         cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, rounds: int, **params: Any
     ) -> Self:
         lightgbm = _import_lightgbm()
-        # Switch off the limits that XGBoost lacks, so that the shared settings mean the same.
+        # These make the shared settings mean what they do in XGBoost.
         like_xgboost = {
             "num_leaves": 2 ** min(params["max_depth"], 12),
             "min_data_in_leaf": 1,
             "bagging_freq": 1,
+            "min_gain_to_split": params.pop("gamma", 0),
         }
         repeatable = {"deterministic": True, "force_col_wise": True, "verbosity": -1}
         params = like_xgboost | repeatable | params | {"objective": "binary"}

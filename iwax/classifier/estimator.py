@@ -24,7 +24,7 @@ from iwax.classifier.inputs import Features
 from iwax.extractor.features import FrameFeatures, frame_times
 from iwax.extractor.readout import Readout, check_readout, read_out
 
-_BOOSTER_DEFAULTS = {"min_child_weight": 0, "reg_lambda": 1, "max_bin": 64}
+_BOOSTER_DEFAULTS = {"min_child_weight": 0.001, "reg_lambda": 1, "max_bin": 64}
 
 
 class IWAXClassifier(ClassifierMixin, BaseEstimator):
@@ -65,8 +65,8 @@ class IWAXClassifier(ClassifierMixin, BaseEstimator):
     colsample_bytree : float, default=0.1
         The share of channels that a tree sees. The paper uses 1.
     booster_params : dict, default=None
-        More settings for the library, laid over ``min_child_weight=0``, ``reg_lambda=1`` and
-        ``max_bin=64``.
+        More settings for the library. They win in every booster, also over our
+        ``min_child_weight=0.001``, ``reg_lambda=1`` and ``max_bin=64``.
     importance_type : {"total_gain", "weight"}, default="total_gain"
         How the analyses rank channels and frames. "weight", the number of splits, is the
         paper's F-score.
@@ -196,7 +196,7 @@ class IWAXClassifier(ClassifierMixin, BaseEstimator):
         twin._fit(X, y, sample_weight, X_val, y_val)
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        vars(self).update(vars(twin))
+        self.__dict__.update(vars(twin))
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -274,10 +274,10 @@ class IWAXClassifier(ClassifierMixin, BaseEstimator):
         holdout = Holdout(targets, weights, held_out, train, self.importance_type)
         self.unavailable_: dict[str, str] = {}
         with self._noting_why_not(temporal.ATTRIBUTES):
-            vars(self).update(self._analyze_time(holdout, features, frames, tables))
+            self.__dict__.update(self._analyze_time(holdout, features, frames, tables))
         del frames
         with self._noting_why_not(band_analysis.ATTRIBUTES):
-            vars(self).update(self._analyze_bands(holdout, parts, tables[self.readout], rng))
+            self.__dict__.update(self._analyze_bands(holdout, parts, tables[self.readout], rng))
 
     def _analyze_time(
         self,
@@ -288,8 +288,11 @@ class IWAXClassifier(ClassifierMixin, BaseEstimator):
     ) -> dict[str, Any]:
         if len(features.shape) == 2:
             raise UnavailableError("X has no time axis. Fit on FrameFeatures or a 3-D array.")
-        lazy = isinstance(features, FrameFeatures)
-        times = features.times if lazy else frame_times(features.shape[1])
+        times = (
+            features.times
+            if isinstance(features, FrameFeatures)
+            else frame_times(features.shape[1])
+        )
         return temporal.analyze_time(holdout, frames, tables, times)
 
     def _analyze_bands(
@@ -322,11 +325,11 @@ class IWAXClassifier(ClassifierMixin, BaseEstimator):
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def _train(
-        self, table: np.ndarray, targets: np.ndarray, weights: np.ndarray | None, **fixed: Any
+        self, table: np.ndarray, targets: np.ndarray, weights: np.ndarray | None, **special: Any
     ) -> Booster:
         shared = ["max_depth", "learning_rate", "subsample", "colsample_bytree"]
         params = {name: getattr(self, name) for name in shared}
-        params = _BOOSTER_DEFAULTS | params | (self.booster_params or {}) | fixed
+        params = _BOOSTER_DEFAULTS | params | special | (self.booster_params or {})
         return BOOSTERS[self.booster].train(table, targets, weights, self.n_estimators, **params)
 
     def _features(self, X: Any) -> Features:

@@ -13,6 +13,7 @@ from iwax.extractor.readout import Readout
 POSITIONS = (0.25, 0.5, 0.75)
 N_CHANNELS = 3
 N_INTERVALS = 10
+MIN_SPLIT_GAIN = 8.0  # by chance alone, a given split gains this much about once in 200 tries
 ATTRIBUTES = (
     "temporal_importance_",
     "frame_times_",
@@ -34,14 +35,18 @@ def analyze_time(
     ``tables`` holds each read-out of ``frames``, of shape (n_clips, n_channels).
     """
     by_readout = [holdout.probe(table) for table in progress(tables.values(), "Read-outs")]
-    votes = np.sum([_shares(probe.importance) for probe in by_readout], axis=0)
+    # A read-out that misses the cue has only fitted noise, so its choice barely counts.
+    votes = np.sum([max(1 - 2 * p.eer, 0.01) * _shares(p.importance) for p in by_readout], axis=0)
     channels = [int(c) for c in np.argsort(-votes, kind="stable")[:N_CHANNELS] if votes[c] > 0]
     if not channels:
         raise UnavailableError("the boosters made no splits. Fit on more, or more varied, clips.")
 
-    # With column subsampling, a tree would have to settle for whichever frames it was dealt.
+    # Subsampling would make trees settle for the frames and clips they were dealt, and splits
+    # that only fit noise would spread importance over the whole window.
+    min_gain = min(MIN_SPLIT_GAIN, (~holdout.held_out).sum() / 16)  # few clips cannot gain much
+    focused = {"colsample_bytree": 1.0, "subsample": 1.0, "gamma": min_gain}
     trajectories = np.moveaxis(read(frames, lambda batch: batch[:, :, channels]), 2, 0)
-    by_channel = [holdout.probe(table, colsample_bytree=1.0) for table in trajectories]
+    by_channel = [holdout.probe(table, **focused) for table in trajectories]
     rows = np.array([probe.importance for probe in by_channel])
     if not rows.any():
         raise UnavailableError("the boosters made no splits on the channels' trajectories.")

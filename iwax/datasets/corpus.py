@@ -45,4 +45,6 @@ def load_corpus(root: str | os.PathLike[str], split: str) -> Corpus:
     (protocol,) = root.glob(f"*_cm_protocols/*.cm.{split}.*.txt")
     speakers, names, _, attacks, labels = np.loadtxt(protocol, str).T
     paths = [str(root / f"ASVspoof2019_LA_{split}" / "flac" / f"{name}.flac") for name in names]
-    return Corpus(np.array(paths, object), np.array([*map(label_meaning, labels)]), speakers, attacks)
+    return Corpus(
+        np.array(paths, object), np.array([*map(label_meaning, labels)]), speakers, attacks
+    )

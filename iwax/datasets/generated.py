@@ -34,7 +34,7 @@ def make_spoofing_corpus(
     *,
     band: tuple[float, float] = (2200, 3800),
     span: tuple[float, float] = (1.2, 1.8),
-    strength: float = 0.5,
+    strength: float = 0.35,
     n_speakers: int = 10,
     duration: float = WINDOW_SAMPLES / SAMPLE_RATE,
     folder: str | os.PathLike[str] | None = None,
@@ -53,7 +53,7 @@ def make_spoofing_corpus(
         The frequencies of the buzz.
     span : (start, end), default=(1.2, 1.8)
         When it sounds, in seconds.
-    strength : float, default=0.5
+    strength : float, default=0.35
         Its RMS while it sounds, relative to the clip's own RMS in that band. At 0 the classes
         do not differ. The default leaves a detector some errors.
     n_speakers : int, default=10
@@ -132,7 +132,9 @@ def _speak(voice: _Voice, n_samples: int, rng: np.random.Generator) -> np.ndarra
 def _syllable(voice: _Voice, rng: np.random.Generator) -> np.ndarray:
     """Return a hiss, a vowel and a pause: a source shaped by formants in the spectrum."""
     n_samples = 256 * int(rng.integers(8, 17))
-    pitch = voice.pitch_hz * np.linspace(*rng.uniform(0.85, 1.15, 2), n_samples)
+    pitch = voice.pitch_hz * np.linspace(
+        rng.uniform(0.85, 1.15), rng.uniform(0.85, 1.15), n_samples
+    )
     pulses = np.diff(np.floor(np.cumsum(pitch) / SAMPLE_RATE), prepend=0)
     source = pulses / pulses.std() + voice.breathiness * rng.normal(size=n_samples)
     formants = voice.formant_scale * rng.choice(_VOWELS) * rng.uniform(0.93, 1.07, 3)

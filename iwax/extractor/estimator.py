@@ -284,7 +284,9 @@ def _usable_device(device: str | torch.device) -> torch.device:
     try:
         asked = torch.device("cuda" if device == "auto" else device)
     except (RuntimeError, TypeError) as error:
-        raise ValueError(f"device must be 'auto', 'cpu' or like 'cuda:0', got {device!r}.") from error
+        raise ValueError(
+            f"device must be 'auto', 'cpu' or like 'cuda:0', got {device!r}."
+        ) from error
     if asked.type != "cuda":
         return asked
     if not torch.cuda.is_available() or (asked.index or 0) >= torch.cuda.device_count():

@@ -86,7 +86,7 @@ def fingerprint(network: torch.nn.Module) -> bytes:
     for parameter in network.parameters():
         bits = parameter.detach().float().reshape(-1).view(torch.int32)
         digests += [bits.sum(0, keepdim=True, dtype=torch.int32), bits[:: len(bits) // 61 + 1]]
-    return hashlib.sha256(torch.cat(digests).cpu().numpy()).digest()
+    return hashlib.sha256(torch.cat(digests).cpu().numpy().tobytes()).digest()
 
 
 def frame_geometry(config: Any) -> tuple[int, int]:

@@ -40,7 +40,7 @@ class _FusedWav2Vec2:
         first, *others = network.feature_extractor.conv_layers
         encoder, projection = network.encoder, network.feature_projection
         pre_norm = network.config.do_stable_layer_norm
-        layers = [_Layer(layer, dtype, pre_norm) for layer in encoder.layers]
+        layers: list[Forward] = [_Layer(layer, dtype, pre_norm) for layer in encoder.layers]
         norm = _Norm(encoder.layer_norm, dtype)
         self.steps: list[Forward] = [
             _FirstConvolution(first, dtype),
@@ -48,8 +48,8 @@ class _FusedWav2Vec2:
             _Norm(projection.layer_norm, dtype),
             _Linear([projection.projection], dtype),
             _AddPosition(encoder.pos_conv_embed.conv, dtype, n_frames),
-            *([*layers, norm] if pre_norm else [norm, *layers]),
         ]
+        self.steps += [*layers, norm] if pre_norm else [norm, *layers]
 
     def __call__(self, hidden: Tensor) -> Tensor:
         for step in self.steps:
@@ -82,7 +82,7 @@ class _Linear:
 
     def __call__(self, hidden: Tensor) -> Tensor:
         if self.onednn:
-            activation = ("gelu", [], "none") if self.gelu else ("none", [], "")
+            activation: Any = ("gelu", [], "none") if self.gelu else ("none", [], "")
             return torch.ops.mkldnn._linear_pointwise(hidden, self.weight, self.bias, *activation)
         if self.gelu and hidden.dtype != torch.float32:
             # CUDA's fused GELU is the tanh form, whose error only half precision hides.

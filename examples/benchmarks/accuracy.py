@@ -1,0 +1,65 @@
+"""Measure the frozen front-end on ASVspoof 2019 LA: our defaults beside the paper's settings.
+
+Boosting settings are compared by cross-validation over the training speakers. Dev only measures.
+"""
+
+import argparse
+
+import numpy as np
+import torch
+from sklearn.model_selection import GroupKFold, cross_val_predict
+
+from iwax import IWAXClassifier, W2V2Extractor, load_audio
+from iwax.datasets import load_corpus
+from iwax.metrics import eer_scorer, equal_error_rate
+
+PAPER_BOOSTING = {
+    "max_depth": 7,
+    "subsample": 1.0,
+    "colsample_bytree": 1.0,
+    "booster_params": {"min_child_weight": 1, "max_bin": 256},
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("corpus", help="the LA folder")
+parser.add_argument("--checkpoint", default="facebook/wav2vec2-base-960h")
+parser.add_argument("--layers", type=int, default=2)
+args = parser.parse_args()
+
+train, dev = load_corpus(args.corpus, "train"), load_corpus(args.corpus, "dev")
+extractor = W2V2Extractor(args.checkpoint, n_layers=args.layers)
+train_tables, dev_tables = (
+    extractor.transform(split.paths)
+    .read(lambda frames: torch.stack([frames.mean(1), frames[:, frames.shape[1] // 2]], 1))
+    .swapaxes(0, 1)
+    for split in (train, dev)
+)
+
+print(f"{'read-out':10}{'boosting':10}{'CV EER':>8}{'dev EER, first window':>24}")
+for readout, table, dev_table in zip(["mean", "T/2"], train_tables, dev_tables, strict=True):
+    for boosting, settings in [("default", {}), ("paper", PAPER_BOOSTING)]:
+        model = IWAXClassifier(**settings)
+        folds = GroupKFold(5).split(table, groups=train.speakers)
+        scores = cross_val_predict(model, table, train.labels, cv=folds, method="decision_function")
+        cv_eer = equal_error_rate(train.labels, scores, pos_label="spoof")
+        dev_eer = -eer_scorer(model.fit(table, train.labels), dev_table, dev.labels)
+        print(f"{readout:10}{boosting:10}{cv_eer:8.2%}{dev_eer:24.2%}")
+
+model = IWAXClassifier().fit(train_tables[0], train.labels)
+all_windows = -eer_scorer(model, extractor.transform(dev.paths), dev.labels)
+print(f"Defaults with all windows: dev EER {all_windows:.2%}")
+
+
+def speech(speaker: str, label: str, seconds: int) -> np.ndarray:
+    paths = dev.paths[(dev.speakers == speaker) & (dev.labels == label)][:20]
+    return np.resize(np.concatenate([load_audio(path) for path in paths]), seconds * 16_000)
+
+
+speakers = np.unique(dev.speakers[dev.labels == "spoof"])
+for label in ["spoof", "bonafide"]:
+    recordings = [
+        np.append(speech(speaker, "bonafide", 12), speech(speaker, label, 4))
+        for speaker in speakers
+    ]
+    flagged = model.predict(extractor.transform(recordings)) == "spoof"
+    print(f"12 s of bona fide, then 4 s of {label}: {flagged.sum()} of {len(flagged)} flagged")

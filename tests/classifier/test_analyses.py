@@ -1,0 +1,129 @@
+"""Both analyses, against planted ground truth."""
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+from iwax import IWAXClassifier, SincBandFilter
+from iwax.datasets import make_spoofing_corpus
+
+
+def planted_frames(n_clips=200):
+    frames = np.random.default_rng(0).normal(size=(n_clips, 100, 20))
+    labels = np.arange(n_clips) % 2
+    frames[1::2, 5:15, [3, 7, 11]] += 1.5
+    return frames, labels
+
+
+@pytest.mark.parametrize(
+    ("band", "span", "strength", "planted"),
+    [
+        ((2200, 3800), (0.8, 1.3), 6, 5),
+        ((550, 1000), (1.8, 2.3), 3, 3),
+        ((1100, 2000), (3.3, 3.8), 5, 4),
+    ],
+)
+def test_planted_time_and_band_are_found(extractor, band, span, strength, planted):
+    corpus = make_spoofing_corpus(240, band=band, span=span, strength=strength)
+    model = IWAXClassifier(extractor, n_estimators=200).fit(corpus.paths, corpus.labels)
+    near = (span[0] - 0.1 <= model.frame_times_) & (model.frame_times_ <= span[1] + 0.1)
+    assert model.temporal_importance_[near].sum() >= 0.5
+    assert model.bands_[planted, 0] <= band[0] < band[1] <= model.bands_[planted, 1]
+    distant = np.abs(np.arange(7) - planted) > 1
+    assert model.band_importance_[planted] >= model.band_importance_[distant].max() + 0.2
+
+
+def test_without_a_cue_every_held_out_eer_is_near_chance(extractor):
+    corpus = make_spoofing_corpus(400, strength=0)
+    model = IWAXClassifier(extractor, n_estimators=200).fit(corpus.paths, corpus.labels)
+    eers = [*model.temporal_results_["eer"], *model.band_results_["eer"]]
+    assert eers == pytest.approx([0.5] * 14, abs=0.14)  # three standard errors on 120 clips
+
+
+@pytest.mark.parametrize("booster", ["xgboost", "lightgbm"])
+@pytest.mark.parametrize("importance_type", ["total_gain", "weight"])
+def test_temporal_attributes(booster, importance_type):
+    model = IWAXClassifier(booster=booster, importance_type=importance_type, n_estimators=100)
+    model.set_params(colsample_bytree=0.5).fit(*planted_frames())
+    rows = model.trajectory_importance_
+    assert set(model.top_channels_) == {3, 7, 11}
+    assert model.temporal_importance_[5:15].sum() > 0.8
+    np.testing.assert_allclose(model.temporal_importance_, rows.sum(0) / rows.sum())
+    np.testing.assert_allclose(
+        model.interval_importance_, model.temporal_importance_.reshape(10, 10).mean(1)
+    )
+    assert (rows == rows.round()).all() == (importance_type == "weight")
+    eers = model.temporal_results_.set_index("input")["eer"]
+    assert eers["readout 0.5"] > 0.3 > 0.15 > eers[["readout mean", "channel 7"]].max()
+
+
+def test_bands_are_intersected_with_the_filters(pipeline):
+    model = pipeline[-1]
+    assert model.bands_.tolist() == [[0, 128], [128, 1000], [2048, 4096]]
+    assert model.band_results_["filtered_out"].tolist() == [True, False, False]
+    assert model.band_importance_[0] == 0
+    assert model.band_importance_[2] == 1 - 2 * model.band_results_["eer"][2] > 0.8
+
+
+def test_the_full_band_overlaps_with_itself(extractor, corpus):
+    model = IWAXClassifier(extractor, n_estimators=20, bands=[(0, 8000)], colsample_bytree=0.01)
+    assert model.fit(corpus.paths, corpus.labels).band_results_["top30_overlap"][0] >= 10
+
+
+def test_the_band_sample_is_capped_and_keeps_the_rare_class(extractor, corpus, forward_passes):
+    rare = corpus[(corpus.labels == "spoof") | (np.arange(60) < 8)]
+    model = IWAXClassifier(extractor, n_estimators=20, bands=[(2000, 4000)], band_clips=8)
+    assert len(model.fit(rare.paths, rare.labels).band_importance_) == 1
+    assert sum(forward_passes) == len(rare) + 8
+
+
+def test_held_out_clips_are_x_val_through_the_same_filters(pipeline, corpus):
+    train, val = corpus[:40], corpus[40:]
+
+    def fit(X_val, y_val):
+        params = {"iwaxclassifier__X_val": X_val, "iwaxclassifier__y_val": y_val}
+        weights = {"iwaxclassifier__sample_weight": np.ones(40)}
+        return clone(pipeline).fit(train.paths, train.labels, **params, **weights)[-1]
+
+    from_audio = fit(val.paths, val.labels)
+    from_view = fit(pipeline[:-1].transform(val.paths), val.labels)
+    assert from_audio.temporal_results_.equals(from_view.temporal_results_)
+    assert from_audio.band_results_.equals(from_view.band_results_)
+    inverted = fit(val.paths, np.roll(val.labels, 1))
+    assert from_audio.band_results_["eer"][2] < 0.2 < 0.8 < inverted.band_results_["eer"][2]
+    np.testing.assert_array_equal(inverted.feature_importances_, from_audio.feature_importances_)
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"X_val": np.eye(4)}, "both or neither"),
+        ({"X_val": np.eye(4), "y_val": [0, 1, 2, 1]}, "y_val must hold"),
+        ({"X_val": np.eye(2), "y_val": [0, 1]}, "X_val has shape"),
+    ],
+)
+def test_bad_validation_sets(params, message):
+    with pytest.raises(ValueError, match=message):
+        IWAXClassifier().fit(np.eye(4), [0, 1, 0, 1], **params)
+
+
+def test_missing_analyses_say_why(extractor, corpus):
+    frames, labels = planted_frames(20)
+    view, model = extractor.transform(corpus.paths[:20]), IWAXClassifier(n_estimators=5)
+    with pytest.raises(AttributeError, match="not fitted"):
+        _ = model.temporal_importance_
+    high = extractor.transform(SincBandFilter(4000, 8000).transform(corpus.paths[:20]))
+    silence = extractor.transform(np.zeros((20, 500)))
+    for X, bands, attribute, reason in [
+        (frames, "auto", "band_importance_", "no audio"),
+        (frames.mean(1), "auto", "temporal_importance_", "no time axis"),  # after one that had it
+        (view, None, "band_importance_", "bands=None"),
+        (high, [(0, 100)], "band_importance_", "no band lies"),
+        (silence, "auto", "temporal_importance_", "no splits"),
+        (silence, "auto", "band_importance_", "no splits"),
+        (view[:2], "auto", "temporal_importance_", "no held-out"),
+        (view[:2], "auto", "band_importance_", "no held-out"),
+    ]:
+        model.set_params(bands=bands).fit(X, labels[: len(X)])
+        with pytest.raises(AttributeError, match=reason):
+            getattr(model, attribute)

@@ -1,0 +1,183 @@
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+import xgboost
+from scipy.special import logsumexp
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from iwax import IWAXClassifier, W2V2Extractor, _utils, load_audio
+from iwax.datasets import make_spoofing_corpus
+from iwax.metrics import eer_scorer
+
+QUICK = {"n_estimators": 50, "bands": None}
+
+
+@parametrize_with_checks(
+    [IWAXClassifier(n_estimators=30, booster=name) for name in ("xgboost", "lightgbm")],
+    expected_failed_checks=lambda _: {
+        "check_sample_weight_equivalence_on_dense_data": "a weight is not a repeat when subsampling"
+    },
+)
+def test_scikit_learn_contract(estimator, check):
+    check(estimator)
+
+
+def test_the_papers_settings_give_plain_xgboost():
+    rng = np.random.default_rng(0)
+    frames, weights = rng.normal(size=(300, 21, 6)), rng.uniform(0.5, 2, 300)
+    labels = frames[:, 10, 0] + rng.normal(size=300) > 0
+    settings = {"max_depth": 7, "learning_rate": 0.1, "n_estimators": 40}
+    ours = IWAXClassifier(
+        readout=0.5,
+        subsample=1,
+        colsample_bytree=1,
+        booster_params={"min_child_weight": 1, "max_bin": 256},
+        importance_type="weight",
+        **settings,
+    ).fit(frames, labels, weights)
+    stock = xgboost.XGBClassifier(**settings).fit(frames[:, 10], labels, sample_weight=weights)
+    np.testing.assert_allclose(
+        ours.predict_proba(frames), stock.predict_proba(frames[:, 10]), 0, 1e-5
+    )
+    assert ours.feature_importances_.tolist() == list(stock.get_booster().get_fscore().values())
+
+
+def test_pipeline_and_extractor_argument_agree(pipeline, corpus):
+    filtered = pipeline[0].transform(corpus.paths)
+    model = clone(pipeline[-1]).set_params(extractor=pipeline[1]).fit(filtered, corpus.labels)
+    np.testing.assert_array_equal(
+        model.decision_function(filtered), pipeline.decision_function(corpus.paths)
+    )
+    np.testing.assert_array_equal(model.temporal_importance_, pipeline[-1].temporal_importance_)
+    np.testing.assert_array_equal(model.band_importance_, pipeline[-1].band_importance_)
+
+
+def test_a_pickle_scores_the_same_and_holds_no_training_audio(pipeline, corpus):
+    pickled = pickle.dumps(pipeline)
+    assert b".wav" not in pickled
+    np.testing.assert_array_equal(
+        pickle.loads(pickled).decision_function(corpus.paths[5::-1])[::-1],
+        pipeline.decision_function(corpus.paths[:6]),
+    )
+
+
+@pytest.mark.parametrize("form", ["pipeline", "extractor"])
+def test_meta_estimators_on_paths(pipeline, extractor, corpus, form):
+    if form == "pipeline":
+        model, prefix = clone(pipeline).set_params(iwaxclassifier__bands=None), "iwaxclassifier__"
+    else:
+        model, prefix = IWAXClassifier(extractor, **QUICK), ""
+    paths, labels = list(corpus.paths), corpus.labels
+    assert cross_val_score(model, paths, labels, cv=2, scoring=eer_scorer, n_jobs=2).min() > -0.2
+    search = GridSearchCV(model, {f"{prefix}readout": [0.0, "mean"]}, cv=2, scoring=eer_scorer)
+    assert search.fit(paths, labels).best_params_ == {f"{prefix}readout": "mean"}
+    assert CalibratedClassifierCV(model, cv=2).fit(paths, labels).score(paths, labels) > 0.9
+
+
+def test_views_can_be_cross_validated(extractor, corpus):
+    view = extractor.transform(corpus.paths)
+    assert cross_val_score(IWAXClassifier(**QUICK), view, corpus.labels, cv=2).min() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("bonafide", "spoof", "spoof_label"),
+    [
+        ("bonafide", "spoof", None),
+        ("Real", "FAKE", None),
+        ("bona-fide", "attack", None),
+        (0, 1, 1),
+        (1, 0, 0),
+        (True, False, False),
+    ],
+)
+def test_any_labels_score_the_right_way_and_find_a_splice(
+    extractor, corpus, bonafide, spoof, spoof_label
+):
+    labels = np.where(corpus.labels == "spoof", spoof, bonafide)
+    model = IWAXClassifier(extractor, spoof_label=spoof_label, bands=None)
+    model.fit(corpus.paths[:40], labels[:40])
+    assert eer_scorer(model, corpus.paths[40:], labels[40:]) > -0.15
+
+    genuine, spliced = corpus.paths[[0, 2, 4, 6]], corpus.paths[[0, 2, 4, 1]]
+    recordings = [np.concatenate([*map(load_audio, paths)]) for paths in (genuine, spliced)]
+    assert model.predict(recordings).tolist() == [bonafide, spoof]
+    sign = 1 if model.classes_[1] == spoof else -1
+    expected = sign * logsumexp(sign * model.decision_function(spliced), b=1 / 4)
+    assert model.decision_function([corpus.paths[0], recordings[1]])[1] == pytest.approx(expected)
+    assert model.set_params(windows="first").predict(recordings).tolist() == [bonafide, bonafide]
+
+
+def test_long_clips_need_to_know_the_spoof_class(extractor, corpus):
+    model = IWAXClassifier(extractor, **QUICK).fit(corpus.paths[:8], [0, 1] * 4)
+    with pytest.raises(ValueError, match="spoof_label"):
+        model.predict([np.ones(64_601)])
+    assert len(model.set_params(spoof_label=1).predict([np.ones(64_601)])) == 1
+
+
+def test_clips_of_zero_weight_are_left_out(extractor, corpus):
+    view, kept = extractor.transform([*corpus.paths[:20], "gone.wav"]), slice(20)
+    weighted = IWAXClassifier(**QUICK).fit(view, corpus.labels[:21], [1] * 20 + [0])
+    plain = IWAXClassifier(**QUICK).fit(view[kept], corpus.labels[kept])
+    np.testing.assert_allclose(weighted.temporal_importance_, plain.temporal_importance_)
+
+
+def test_fit_passes_once_within_the_budget_and_twice_past_it(
+    extractor, corpus, forward_passes, monkeypatch
+):
+    model = IWAXClassifier(extractor, **QUICK)
+    within = clone(model).fit(corpus.paths, corpus.labels)
+    assert sum(forward_passes) == len(corpus)
+    forward_passes.clear()
+    monkeypatch.setattr(_utils, "MEMORY_BUDGET", 1000)
+    past = clone(model).fit(corpus.paths, corpus.labels)
+    assert sum(forward_passes) == 2 * len(corpus)
+    np.testing.assert_allclose(past.temporal_importance_, within.temporal_importance_, atol=1e-6)
+
+
+def test_past_the_budget_memory_grows_only_by_the_read_outs(extractor, monkeypatch):
+    monkeypatch.setattr(_utils, "MEMORY_BUDGET", 1000)
+    corpus, peaks = make_spoofing_corpus(20), []
+    for repeats in (2, 2, 12):  # the first fit pays for imports
+        clips = corpus[np.tile(np.arange(20), repeats)]
+        tracemalloc.start()
+        IWAXClassifier(extractor, **QUICK).fit(clips.paths, clips.labels)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    frame_bytes = 201 * 32 * 4
+    assert peaks[2] - peaks[1] < 200 * frame_bytes / 3
+
+
+def test_a_failed_refit_loses_nothing(extractor, corpus):
+    model = IWAXClassifier(extractor, **QUICK).fit(corpus.paths[:8], corpus.labels[:8])
+    expected = model.predict(corpus.paths[:8])
+    with pytest.raises(FileNotFoundError, match=r"gone\.wav"):
+        model.fit([corpus.paths[0], "gone.wav"], [0, 1])
+    np.testing.assert_array_equal(model.predict(corpus.paths[:8]), expected)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"readout": "max"},
+        {"bands": [(4000, 2000)]},
+        {"bands": (0, 4000)},
+        {"booster": "catboost"},
+        {"windows": "last"},
+        {"spoof_label": "spoof"},
+        {"subsample": 0},
+        {"extractor": "facebook/wav2vec2-xls-r-1b"},
+    ],
+)
+def test_bad_settings_are_named(params):
+    with pytest.raises((ValueError, TypeError), match=next(iter(params))):
+        IWAXClassifier(**params).fit(np.eye(4), [0, 1, 0, 1])
+
+
+def test_audio_without_an_extractor(corpus):
+    with pytest.raises(TypeError, match=W2V2Extractor.__name__):
+        IWAXClassifier().fit(corpus.paths, corpus.labels)
