@@ -1,5 +1,8 @@
+from . import calibration as calibration
 from . import datasets as datasets
 from . import metrics as metrics
+from . import model_selection as model_selection
+from . import plots as plots
 from .audio import Audio as Audio
 from .audio import SincBandFilter as SincBandFilter
 from .audio import load_audio as load_audio

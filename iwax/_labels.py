@@ -1,4 +1,4 @@
-"""Which of two labels means spoof, and how a long clip's windows make one score."""
+"""What label words mean, and how a long clip's windows make one score."""
 
 import re
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 BONAFIDE, SPOOF = "bonafide", "spoof"
+TARGET, NONTARGET = "target", "nontarget"
 _MEANINGS = {
     **dict.fromkeys(["bonafide", "genuine", "real"], BONAFIDE),
     **dict.fromkeys(["spoof", "spoofed", "fake", "deepfake"], SPOOF),
@@ -14,12 +15,19 @@ _MEANINGS = {
 
 def label_meaning(label: object) -> str | None:
     """Return "bonafide" or "spoof" for a word that says so in any spelling, or else None."""
-    return _MEANINGS.get(re.sub(r"[-_\s]", "", str(label)).lower())
+    return _MEANINGS.get(_plain(label))
 
 
-def spoof_sign(classes: np.ndarray, spoof_label: Any) -> int:
-    """Return 1 if ``classes[1]`` is the spoof class and -1 if ``classes[0]`` is."""
-    labels = classes.tolist()
+def trial_meaning(label: object) -> str | None:
+    """Return "target", "nontarget" or "spoof" for a word that says so, or else None."""
+    word = _plain(label)
+    if word in {TARGET, NONTARGET}:
+        return word
+    return SPOOF if _MEANINGS.get(word) == SPOOF else None
+
+
+def spoof_sign(labels: list[Any], spoof_label: Any) -> int:
+    """Return 1 if ``labels[1]`` is the spoof class and -1 if ``labels[0]`` is."""
     if spoof_label is not None:
         if spoof_label not in labels:
             raise ValueError(f"spoof_label={spoof_label!r} is not one of the classes {labels}.")
@@ -27,8 +35,8 @@ def spoof_sign(classes: np.ndarray, spoof_label: Any) -> int:
     first, second = map(label_meaning, labels)
     if first == second:
         raise ValueError(
-            f"Cannot tell which of the classes {labels} is spoof, as scoring a clip of over 4 s "
-            "must. Set spoof_label (no need to refit), or windows='first' to score only the start."
+            f"Cannot tell which of the classes {labels} is spoof, which costs and the scores of "
+            "clips over 4 s depend on. Set spoof_label. A fitted model needs no refit for that."
         )
     return 1 if first == BONAFIDE or second == SPOOF else -1
 
@@ -40,3 +48,7 @@ def log_mean_exp(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """
     _, starts, counts = np.unique(rows, return_index=True, return_counts=True)
     return np.logaddexp.reduceat(scores, starts) - np.log(counts)
+
+
+def _plain(label: object) -> str:
+    return re.sub(r"[-_\s]", "", str(label)).lower()

@@ -28,6 +28,24 @@ def check_count(name: str, value: object, minimum: int = 1) -> None:
         raise ValueError(f"{name} must be a whole number of at least {minimum}, got {value!r}.")
 
 
+def check_scores(values: Any, n_trials: int, name: str) -> np.ndarray:
+    """Return the argument called ``name`` as finite float64 numbers, one for each trial."""
+    try:
+        scores = np.asarray(values, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numbers: {error}.") from None
+    if scores.shape != (n_trials,):
+        raise ValueError(
+            f"{name} must have shape ({n_trials},), got {scores.shape}. Pass one number for each."
+        )
+    if (bad := ~np.isfinite(scores)).any():
+        raise ValueError(
+            f"{bad.sum():,} of the {n_trials:,} values of {name} are NaN or infinite, such as "
+            f"{scores[bad][0]} in row {bad.argmax()}. Find the cause and compute them again."
+        )
+    return scores
+
+
 def check_dense_size(shape: tuple[int, ...], remedy: str) -> None:
     """Raise if a float32 array of this shape would pass the memory budget."""
     if not fits_budget(shape):

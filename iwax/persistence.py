@@ -12,6 +12,7 @@ import os
 import re
 import tempfile
 from collections.abc import Callable
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -25,16 +26,25 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from iwax.audio import SincBandFilter
+from iwax.calibration import LLRCalibrator
 from iwax.classifier import IWAXClassifier
 from iwax.classifier.boosting import BOOSTERS
 from iwax.extractor import W2V2Extractor
+from iwax.metrics import Costs
 from iwax.nn.backbone import describe_config
 
 FORMAT = 1
 _MANIFEST = "iwax.json"
 _CLASSES = {
     cls.__name__: cls
-    for cls in (Pipeline, FrozenEstimator, SincBandFilter, W2V2Extractor, IWAXClassifier)
+    for cls in (
+        Pipeline,
+        FrozenEstimator,
+        SincBandFilter,
+        W2V2Extractor,
+        IWAXClassifier,
+        LLRCalibrator,
+    )
 }
 _DATA_FILE = re.compile(r"[0-9a-f]{32}\.[a-z]+")
 
@@ -161,6 +171,8 @@ class _Writer:
                 return {"array": {"dtype": value.dtype.str, "values": encode(value.tolist())}}
             case pd.DataFrame():
                 return {"table": {name: encode(value[name].tolist()) for name in value}}
+            case Costs():
+                return {"costs": {name: encode(item) for name, item in asdict(value).items()}}
             case np.random.RandomState():
                 return {"random_state": encode(value.get_state())}
         for library, cls in BOOSTERS.items():
@@ -226,6 +238,8 @@ class _Reader:
                 return np.array(self.decode(contents["values"]), contents["dtype"])
             case "table":
                 return pd.DataFrame(self._decode_each(contents))
+            case "costs":
+                return Costs(**contents)
             case "random_state":
                 generator = np.random.RandomState()
                 generator.set_state(self.decode(contents))

@@ -224,7 +224,7 @@ class IWAXClassifier(ClassifierMixin, BaseEstimator):
         for batch_rows, table in features.iter_windows(partial(read_out, readout=self.readout_)):
             n_windows += len(table)
             if not sign and n_windows > batch_rows[-1] + 1:  # the first clip with several windows
-                sign = spoof_sign(self.classes_, self.spoof_label)
+                sign = spoof_sign(self.classes_.tolist(), self.spoof_label)
             rows.append(batch_rows)
             scores.append(self.booster_.log_odds(table))
         if not sign:
@@ -355,7 +355,7 @@ class IWAXClassifier(ClassifierMixin, BaseEstimator):
                 f"{self.classes_[:5].tolist()}: label each clip as either bona fide or spoof."
             )
         if self.spoof_label is not None:
-            spoof_sign(self.classes_, self.spoof_label)
+            spoof_sign(self.classes_.tolist(), self.spoof_label)
 
     def _check_params(self) -> None:
         check_readout(self.readout)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from iwax.classifier.boosting import Booster
-from iwax.metrics import equal_error_rate
+from iwax.metrics.curve import Curve
 
 
 class UnavailableError(Exception):
@@ -39,7 +39,8 @@ class Holdout:
         weights = None if self.weights is None else self.weights[np.flatnonzero(fitted)]
         booster = self.train(table[fitted], self.targets[fitted], weights, **params)
         scores = booster.log_odds(table[self.held_out])
-        eer = equal_error_rate(self.targets[self.held_out], scores, pos_label=True)
+        targets = self.targets[self.held_out]
+        eer = Curve([scores[targets], scores[~targets]]).equal_error(warn=False).rate
         return Probe(booster.importance(self.importance_type), eer)
 
     def subset(self, rows: np.ndarray) -> Self:

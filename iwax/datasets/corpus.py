@@ -1,14 +1,14 @@
-"""Labelled clips, and the reader of ASVspoof 2019."""
+"""Labelled clips and speaker trials."""
 
-import os
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from iwax._labels import label_meaning
-from iwax._utils import check_option, select_rows
+from iwax._utils import select_rows
+from iwax.datasets.formats import NO_VALUE
 
 
 class Clip(NamedTuple):
@@ -20,31 +20,91 @@ class Clip(NamedTuple):
     attack: str
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Corpus:
-    """Labelled clips. An integer index gives a :class:`Clip`; a slice, mask or rows a corpus."""
+    """Labelled clips, as :func:`load_corpus` returns them.
 
-    paths: np.ndarray
-    labels: np.ndarray
-    speakers: np.ndarray
-    attacks: np.ndarray
+    An integer index gives a :class:`Clip`. A slice, mask or array of rows gives a smaller corpus.
+
+    Parameters
+    ----------
+    table : DataFrame
+        A row for each clip, with ``id``, ``path``, ``label`` and whatever else the protocol
+        says, such as ``speaker``, ``attack`` or ``codec``.
+    name : str
+        The corpus and split, for reports.
+    """
+
+    table: pd.DataFrame
+    name: str = "corpus"
+
+    @property
+    def paths(self) -> np.ndarray:
+        """The audio files, of shape (n_clips,)."""
+        return self._column("path")
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The class of each clip, "bonafide" or "spoof", of shape (n_clips,)."""
+        return self._column("label").astype(str)
+
+    @property
+    def speakers(self) -> np.ndarray:
+        """Each clip's speaker, or "-" if unknown, of shape (n_clips,)."""
+        return self._column("speaker")
+
+    @property
+    def attacks(self) -> np.ndarray:
+        """Each clip's attack, or "-" if it is bona fide or unknown, of shape (n_clips,)."""
+        return self._column("attack")
+
+    @property
+    def ids(self) -> np.ndarray:
+        """What score files call each clip, of shape (n_clips,)."""
+        return self._column("id")
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self.table)
+
+    def __iter__(self) -> Iterator[Clip]:
+        return map(Clip, self.paths, self.labels.tolist(), self.speakers, self.attacks)
 
     def __getitem__(self, key: Any) -> Any:
         rows = select_rows(key, len(self))
-        columns = [column[rows] for column in vars(self).values()]
-        return Clip(*map(str, columns)) if isinstance(rows, int) else Corpus(*columns)
+        if isinstance(rows, int):
+            return next(iter(self[rows : rows + 1]))
+        return replace(self, table=self.table.iloc[rows].reset_index(drop=True))
+
+    def __repr__(self) -> str:
+        counts = pd.Series(self.labels).value_counts().sort_index()
+        classes = ", ".join(f"{count:,} {label}" for label, count in counts.items())
+        return f"{type(self).__name__}({self.name}: {classes or 'empty'})"
+
+    def _column(self, name: str) -> np.ndarray:
+        if name not in self.table:
+            return np.full(len(self), NO_VALUE, object)
+        return self.table[name].to_numpy(object, copy=True)
 
 
-def load_corpus(root: str | os.PathLike[str], split: str) -> Corpus:
-    """List a split of ASVspoof 2019 LA."""
-    check_option("split", split, ["train", "dev", "eval"])
-    root = Path(root).absolute()
-    (protocol,) = root.glob(f"*_cm_protocols/*.cm.{split}.*.txt")
-    speakers, names, _, attacks, labels = np.loadtxt(protocol, str).T
-    paths = [str(root / f"ASVspoof2019_LA_{split}" / "flac" / f"{name}.flac") for name in names]
-    return Corpus(
-        np.array(paths, object), np.array([*map(label_meaning, labels)]), speakers, attacks
-    )
+@dataclass(frozen=True, eq=False, repr=False)
+class Trials(Corpus):
+    """Speaker verification trials, as :func:`load_trials` returns them.
+
+    ``speakers`` are the claimed speakers, and ``paths`` the clips to test.
+
+    Parameters
+    ----------
+    table : DataFrame
+        A row for each trial, with ``speaker``, ``id``, ``path`` and ``trial``.
+    name : str
+        The corpus and split, for reports.
+    enrolment : dict of str to list of str
+        The audio files of each claimed speaker.
+    """
+
+    enrolment: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The class of each trial, "target", "nontarget" or "spoof", of shape (n_trials,)."""
+        return self._column("trial").astype(str)

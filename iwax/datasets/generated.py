@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from iwax._labels import BONAFIDE, SPOOF
 from iwax._utils import check_count, progress
 from iwax.audio.waveform import SAMPLE_RATE, WINDOW_SAMPLES
 from iwax.datasets.corpus import Corpus
+from iwax.datasets.formats import NO_VALUE
 
 # Typical first three formants in Hz of the vowels in heed, head, had, hod and who'd.
 _VOWELS = np.array(
@@ -110,12 +112,14 @@ def make_spoofing_corpus(
             clip += strength * _buzz(clip, band, span, rng)
         clip *= loudness[row // 2] / clip.std()
         wavfile.write(paths[row], SAMPLE_RATE, (clip.clip(-1, 1) * 32767).round().astype(np.int16))
-    return Corpus(
-        paths=np.array(paths, object),
-        labels=np.where(is_spoof, SPOOF, BONAFIDE),
-        speakers=np.array([f"S{speaker:02d}" for speaker in speakers]),
-        attacks=np.where(is_spoof, "buzz", "-"),
-    )
+    table = {
+        "id": [Path(path).stem for path in paths],
+        "path": paths,
+        "label": np.where(is_spoof, SPOOF, BONAFIDE),
+        "speaker": [f"S{speaker:02d}" for speaker in speakers],
+        "attack": np.where(is_spoof, "buzz", NO_VALUE),
+    }
+    return Corpus(pd.DataFrame(table), "generated")
 
 
 def _speak(voice: _Voice, n_samples: int, rng: np.random.Generator) -> np.ndarray:

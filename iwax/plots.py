@@ -1,0 +1,144 @@
+"""Displays in scikit-learn's manner: they keep computed numbers and draw them."""
+
+from typing import Any, Self
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+from scipy.special import ndtr, ndtri
+
+from iwax.metrics import det_curve, equal_error_rate
+from iwax.metrics.countermeasure import scores_of
+
+__all__ = ["DETDisplay"]
+
+_TICKS_PERCENT = (0.1, 0.5, 2, 5, 10, 20, 40, 60)
+
+
+class DETDisplay:
+    """A detection error trade-off on probit axes, where Gaussian scores give a straight line.
+
+    Parameters
+    ----------
+    false_accept, miss : ndarray of shape (n_points,)
+        The shares of spoofs accepted and of bona fide clips rejected.
+    eer : float, default=None
+        Shown in the legend.
+    name : str, default=None
+        The system's name in the legend.
+
+    Attributes
+    ----------
+    line_ : matplotlib Line2D
+        The curve, whose data are in percent.
+    ax_ : matplotlib Axes
+    figure_ : matplotlib Figure
+    """
+
+    def __init__(
+        self,
+        *,
+        false_accept: np.ndarray,
+        miss: np.ndarray,
+        eer: float | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.false_accept = false_accept
+        self.miss = miss
+        self.eer = eer
+        self.name = name
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, X: Any, y: ArrayLike, **kwargs: Any) -> Self:
+        """Score ``X`` with a fitted classifier and plot its curve.
+
+        Parameters
+        ----------
+        estimator : fitted classifier
+            It says which class its scores mean.
+        X : input of n_clips
+            Whatever it takes.
+        y : array-like of shape (n_clips,)
+            The labels.
+        **kwargs
+            As for :meth:`from_predictions`.
+
+        Returns
+        -------
+        display : DETDisplay
+        """
+        scores = scores_of(estimator, X)
+        return cls.from_predictions(y, scores, pos_label=estimator.classes_[1], **kwargs)
+
+    @classmethod
+    def from_predictions(
+        cls,
+        y_true: ArrayLike,
+        y_score: ArrayLike,
+        *,
+        pos_label: Any,
+        spoof_label: Any = None,
+        name: str | None = None,
+        ax: Axes | None = None,
+        **line_options: Any,
+    ) -> Self:
+        """Plot the curve of some scores.
+
+        Parameters
+        ----------
+        y_true, y_score, pos_label, spoof_label
+            As for :func:`iwax.metrics.det_curve`.
+        name : str, default=None
+            The system's name in the legend.
+        ax, **line_options
+            As for :meth:`plot`.
+
+        Returns
+        -------
+        display : DETDisplay
+        """
+        curve = det_curve(y_true, y_score, pos_label=pos_label, spoof_label=spoof_label)
+        eer = equal_error_rate(y_true, y_score, pos_label=pos_label)
+        display = cls(false_accept=curve.false_accept, miss=curve.miss, eer=eer, name=name)
+        return display.plot(ax, **line_options)
+
+    def plot(self, ax: Axes | None = None, **line_options: Any) -> Self:
+        """Draw the curve.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw, which may hold other systems' curves. By default a new figure.
+        **line_options
+            For :meth:`matplotlib.axes.Axes.plot`.
+
+        Returns
+        -------
+        display : DETDisplay
+        """
+        self.ax_ = ax = plt.subplots()[1] if ax is None else ax
+        self.figure_ = ax.figure
+        parts = [_as_plain_text(self.name or ""), "" if self.eer is None else f"EER {self.eer:.2%}"]
+        line_options = {"label": ", ".join(filter(None, parts))} | line_options
+        (self.line_,) = ax.plot(100 * self.false_accept, 100 * self.miss, **line_options)
+
+        probit = (
+            lambda percent: ndtri(np.clip(percent / 100, 1e-9, 1 - 1e-9)),
+            lambda z: 100 * ndtr(z),
+        )
+        ax.set_xscale("function", functions=probit)
+        ax.set_yscale("function", functions=probit)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_ticks(_TICKS_PERCENT, [f"{tick:g}" for tick in _TICKS_PERCENT])
+        ax.set(xlim=(0.05, 70), xlabel="Spoofs accepted (%)", box_aspect=1)
+        ax.set(ylim=(0.05, 70), ylabel="Bona fide rejected (%)")
+        ax.grid(True, alpha=0.3)
+        if line_options["label"]:
+            ax.legend(loc="upper right")
+        return self
+
+
+def _as_plain_text(name: str) -> str:
+    """Keep matplotlib from reading a name as mathematics, or hiding it for its underscore."""
+    return " " * name.startswith("_") + name.replace("$", r"\$")
