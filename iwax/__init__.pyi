@@ -1,5 +1,7 @@
+from . import audio as audio
 from . import calibration as calibration
 from . import datasets as datasets
+from . import detectors as detectors
 from . import metrics as metrics
 from . import model_selection as model_selection
 from . import plots as plots
@@ -11,3 +13,5 @@ from .extractor import FrameFeatures as FrameFeatures
 from .extractor import W2V2Extractor as W2V2Extractor
 from .persistence import load as load
 from .persistence import save as save
+from .training import FineTune as FineTune
+from .training import Training as Training

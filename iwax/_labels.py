@@ -1,4 +1,4 @@
-"""What label words mean, and how a long clip's windows make one score."""
+"""What label words mean, and checks of labels."""
 
 import re
 from typing import Any
@@ -41,13 +41,29 @@ def spoof_sign(labels: list[Any], spoof_label: Any) -> int:
     return 1 if first == BONAFIDE or second == SPOOF else -1
 
 
-def log_mean_exp(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Combine the scores of each run of equal ``rows``.
+def check_two_classes(labels: np.ndarray) -> np.ndarray:
+    """Return the sorted classes of ``y``."""
+    classes = np.unique(labels)
+    if len(classes) != 2:
+        raise ValueError(
+            f"Only binary classification is supported. y has {len(classes)} class(es), "
+            f"{classes[:5].tolist()}: label each clip as either bona fide or spoof."
+        )
+    return classes
 
-    A mean would hide a splice, and a maximum would flag every long recording.
-    """
-    _, starts, counts = np.unique(rows, return_index=True, return_counts=True)
-    return np.logaddexp.reduceat(scores, starts) - np.log(counts)
+
+def check_validation_labels(X_val: Any, y_val: Any, classes: np.ndarray) -> np.ndarray:
+    """Return whether each validation clip is of ``classes[1]``."""
+    if X_val is None or y_val is None:
+        raise ValueError("X_val and y_val go together. Pass both or neither.")
+    labels = np.ravel(y_val)
+    found = list(dict.fromkeys(labels.tolist()))
+    if len(labels) != len(X_val) or set(found) != set(classes.tolist()):
+        raise ValueError(
+            f"y_val must hold a label for each of the {len(X_val)} clips of X_val, with both "
+            f"classes of y, {classes.tolist()}. It has {len(labels)}, of {found[:5]}."
+        )
+    return labels == classes[1]
 
 
 def _plain(label: object) -> str:

@@ -1,6 +1,7 @@
 """Small things that every part shares."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -68,3 +69,23 @@ def select_rows(key: Any, n_rows: int) -> Any:
     if isinstance(key, int | np.integer):
         return range(n_rows)[key]
     return np.arange(n_rows)[key]
+
+
+def choose_held_out(
+    targets: np.ndarray, fraction: float, rng: np.random.Generator, among: Any = True
+) -> np.ndarray:
+    """Return a mask that holds out the same share of each class, as far as ``among`` allows."""
+    held_out = np.zeros(len(targets), bool)
+    for in_class in (targets, ~targets):
+        rows = rng.permutation(np.flatnonzero(in_class & among))
+        held_out[rows[: round(fraction * in_class.sum())]] = True
+    return held_out
+
+
+def read_ahead(items: Iterator[Any]) -> Iterator[Any]:
+    """Yield the items, making the next in a thread while this one is used."""
+    with ThreadPoolExecutor(1) as thread:
+        upcoming = thread.submit(next, items, None)
+        while (item := upcoming.result()) is not None:
+            upcoming = thread.submit(next, items, None)
+            yield item

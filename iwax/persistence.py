@@ -12,7 +12,7 @@ import os
 import re
 import tempfile
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -25,26 +25,24 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from iwax.audio import SincBandFilter
+from iwax.audio import AddNoise, RawBoost, Reverberate, SincBandFilter
 from iwax.calibration import LLRCalibrator
 from iwax.classifier import IWAXClassifier
 from iwax.classifier.boosting import BOOSTERS
+from iwax.detectors import AASISTDetector
 from iwax.extractor import W2V2Extractor
 from iwax.metrics import Costs
 from iwax.nn.backbone import describe_config
+from iwax.training import FineTune, Training
 
 FORMAT = 1
 _MANIFEST = "iwax.json"
 _CLASSES = {
     cls.__name__: cls
-    for cls in (
-        Pipeline,
-        FrozenEstimator,
-        SincBandFilter,
-        W2V2Extractor,
-        IWAXClassifier,
-        LLRCalibrator,
-    )
+    for cls in [
+        *(Pipeline, FrozenEstimator, SincBandFilter, W2V2Extractor, IWAXClassifier),
+        *(AASISTDetector, LLRCalibrator, Training, FineTune, RawBoost, AddNoise, Reverberate),
+    ]
 }
 _DATA_FILE = re.compile(r"[0-9a-f]{32}\.[a-z]+")
 
@@ -143,6 +141,18 @@ class _RefusedError(ValueError):
     """The folder is whole, but is not ours to open."""
 
 
+@dataclass
+class _UnsavedFunction:
+    """Stands where the user's own augmentation was: code is never saved."""
+
+    __name__: str
+
+    def __call__(self, *args: Any) -> None:
+        raise ValueError(
+            f"{self.__name__} was not saved with the model. Set augment again to refit."
+        )
+
+
 class _Writer:
     """Turns a model into JSON values. An object becomes ``{kind: contents}``."""
 
@@ -150,7 +160,7 @@ class _Writer:
         self.folder = folder
 
     def encode(self, value: Any, *, template: bool = False) -> Any:
-        """Encode a value. A template is an estimator that ``fit`` only clones."""
+        """Encode a value. A template is a setting that only ``fit`` reads."""
         encode = lambda item: self.encode(item, template=template)  # noqa: E731
         match value:
             case np.generic():
@@ -165,8 +175,10 @@ class _Writer:
                 return [encode(item) for item in value]
             case tuple():
                 return {"tuple": encode(list(value))}
+            case dict() if value and all(map(torch.is_tensor, value.values())):
+                return {"tensors": self._write_tensors(value)}
             case dict():
-                return {"dict": {name: encode(item) for name, item in value.items()}}
+                return {"dict": [encode(list(pair)) for pair in value.items()]}
             case np.ndarray():
                 return {"array": {"dtype": value.dtype.str, "values": encode(value.tolist())}}
             case pd.DataFrame():
@@ -180,6 +192,8 @@ class _Writer:
                 file = self._write(cls.suffix, lambda path: path.write_bytes(value.to_bytes()))
                 return {"booster": {"library": library, "file": file}}
         if type(value) not in _CLASSES.values():
+            if callable(value) and template:  # the user's augmentation, which scoring never needs
+                return {"function": getattr(value, "__name__", type(value).__name__)}
             raise TypeError(
                 f"Cannot save a {type(value).__name__}: a saved model holds only "
                 f"{', '.join(_CLASSES)}. Use joblib.dump for this one."
@@ -190,7 +204,7 @@ class _Writer:
         params = estimator.get_params(deep=False)
         if isinstance(estimator, Pipeline):
             params["memory"] = None  # a cache on this machine, which would unpickle its files
-        clones_params = template or isinstance(estimator, IWAXClassifier)
+        clones_params = template or isinstance(estimator, IWAXClassifier | Training)
         fitted = {name: value for name, value in vars(estimator).items() if name.endswith("_")}
         node = {
             "class": type(estimator).__name__,
@@ -199,15 +213,16 @@ class _Writer:
         }
         if isinstance(estimator, W2V2Extractor) and (estimator._is_loaded or not template):
             network = estimator.network
-            weights = {name: value.contiguous() for name, value in network.state_dict().items()}
             node["network"] = {
                 "config": describe_config(network.config),
                 "preprocessor_standardizes": estimator._preprocessor_standardizes,
-                "file": self._write(
-                    "safetensors", lambda path: safetensors.torch.save_file(weights, path)
-                ),
+                "file": self._write_tensors(network.state_dict()),
             }
         return node
+
+    def _write_tensors(self, tensors: dict[str, torch.Tensor]) -> str:
+        packed = {name: tensor.contiguous() for name, tensor in tensors.items()}
+        return self._write("safetensors", lambda path: safetensors.torch.save_file(packed, path))
 
     def _write(self, suffix: str, write: Callable[[Path], object]) -> str:
         draft = self.folder / "draft"
@@ -233,7 +248,11 @@ class _Reader:
             case "tuple":
                 return tuple(self.decode(contents))
             case "dict":
-                return self._decode_each(contents)
+                return dict(self.decode(contents))
+            case "tensors":
+                return self._read_tensors(contents)
+            case "function":
+                return _UnsavedFunction(contents)
             case "array":
                 return np.array(self.decode(contents["values"]), contents["dtype"])
             case "table":
@@ -266,10 +285,14 @@ class _Reader:
         estimator: Any = _CLASSES[node["class"]](**params)
         vars(estimator).update(fitted)
         if network := node.get("network"):
-            weights = safetensors.torch.load_file(self._checked(network["file"]))
+            weights = self._read_tensors(network["file"])
             estimator._restore(network["config"], weights, estimator.device)
             estimator._preprocessor_standardizes = network["preprocessor_standardizes"]
         return estimator
+
+    def _read_tensors(self, name: str) -> dict[str, torch.Tensor]:
+        mapped = safetensors.torch.load_file(self._checked(name))
+        return {key: tensor.clone() for key, tensor in mapped.items()}  # the file may go
 
     def _checked(self, name: str) -> Path:
         path = self.folder / name

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 
 from iwax import IWAXClassifier, SincBandFilter, W2V2Extractor
 from iwax.datasets import make_spoofing_corpus
-from iwax.nn.fused import _FusedWav2Vec2
+from iwax.nn.fused import _Fused
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, max_examples=40, deadline=None, database=None
@@ -86,11 +86,11 @@ def real_data():
 @pytest.fixture
 def forward_passes(monkeypatch):
     """Record the size of every batch that goes through a network's fast path."""
-    sizes, run = [], _FusedWav2Vec2.__call__
+    sizes, run = [], _Fused.__call__
 
     def counted(self, windows):
         sizes.append(len(windows))
         return run(self, windows)
 
-    monkeypatch.setattr(_FusedWav2Vec2, "__call__", counted)
+    monkeypatch.setattr(_Fused, "__call__", counted)
     return sizes

@@ -1,4 +1,4 @@
-"""Audio in: decoding, the lazy view that every estimator reads, and band filters."""
+"""Audio in: decoding, the lazy view that every estimator reads, filters and augmentation."""
 
 import lazy_loader
 

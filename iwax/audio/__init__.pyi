@@ -1,3 +1,6 @@
+from .augment import AddNoise as AddNoise
+from .augment import RawBoost as RawBoost
+from .augment import Reverberate as Reverberate
 from .decode import load_audio as load_audio
 from .filter import SincBandFilter as SincBandFilter
 from .view import Audio as Audio

@@ -14,6 +14,15 @@ from iwax.audio.view import Audio, as_audio
 from iwax.audio.waveform import SAMPLE_RATE, scale_pcm
 
 
+def sinc_kernel(
+    low_hz: float, high_hz: float, window: np.ndarray, sample_rate: float
+) -> np.ndarray:
+    """Return the difference of two ideal low-pass filters, under a window of odd length."""
+    taps = np.arange(len(window)) - len(window) // 2
+    low, high = 2 * low_hz / sample_rate, 2 * high_hz / sample_rate
+    return window * (high * np.sinc(high * taps) - low * np.sinc(low * taps))
+
+
 class SincBandFilter(TransformerMixin, BaseEstimator, torch.nn.Module):
     r"""Keep one frequency band, with a windowed sinc filter of fixed cutoffs.
 
@@ -63,9 +72,9 @@ class SincBandFilter(TransformerMixin, BaseEstimator, torch.nn.Module):
     def kernel(self) -> np.ndarray:
         """The taps, of shape (kernel_size,)."""
         self._check_params()
-        taps = np.arange(self.kernel_size) - self.kernel_size // 2
-        low, high = 2 * self.low_hz / self.sample_rate, 2 * self.high_hz / self.sample_rate
-        return np.blackman(len(taps)) * (high * np.sinc(high * taps) - low * np.sinc(low * taps))
+        return sinc_kernel(
+            self.low_hz, self.high_hz, np.blackman(self.kernel_size), self.sample_rate
+        )
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
         """Check the settings and return the filter, which has nothing to learn."""

@@ -1,6 +1,7 @@
 """The one gate for audio input, and the lazy view behind it."""
 
 import copy
+import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from iwax._utils import check_dense_size, select_rows
+from iwax._utils import check_dense_size, progress, select_rows
 from iwax.audio.waveform import (
     MAX_CHANNELS,
     SAMPLE_RATE,
@@ -26,6 +27,10 @@ class BandFilter(Protocol):
     low_hz: float
     high_hz: float
     __call__: Callable[..., Any]
+
+    @property
+    def kernel(self) -> np.ndarray:
+        """Its taps."""
 
 
 class Audio:
@@ -114,15 +119,24 @@ class Audio:
 
         Readers call :meth:`apply_filters` themselves, once the windows are on their device.
         """
-        max_samples = None if every else WINDOW_SAMPLES
+        for row, waveform in enumerate(self.waveforms(None if every else WINDOW_SAMPLES)):
+            for window in iter_windows(waveform):
+                yield row, window
+
+    def waveforms(self, max_samples: int | None = None) -> Iterator[np.ndarray]:
+        """Yield each clip as mono 16 kHz samples, before its length is fixed and any filter."""
         decoded = decode_files([clip for clip in self._clips if isinstance(clip, str)], max_samples)
         for row, clip in enumerate(self._clips):
             if isinstance(clip, str):
-                waveform = next(decoded)
+                yield next(decoded)
             else:
-                waveform = join_blocks(self.name(row), [(self.sample_rate, clip)])[:max_samples]
-            for window in iter_windows(waveform):
-                yield row, window
+                yield join_blocks(self.name(row), [(self.sample_rate, clip)])[:max_samples]
+
+    def hashes(self) -> np.ndarray:
+        """Return a number for each clip's first window, the same under any name or filter."""
+        windows = progress(self.unfiltered_windows(every=False), "Reading", total=len(self))
+        digests = (hashlib.sha256(window.tobytes()).digest()[:8] for _, window in windows)
+        return np.frombuffer(b"".join(digests), "<u8").copy()
 
 
 def as_audio(X: Any) -> Audio:

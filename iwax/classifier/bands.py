@@ -41,7 +41,7 @@ def sample_clips(
 
     An EER weighs both classes alike, so the rarer class sets its noise.
     """
-    sides = [holdout.held_out, ~holdout.held_out]
+    sides = [holdout.held_out, holdout.fitted]
     quotas = _share_out(n_clips, held_out_fraction, *(int(side.sum()) for side in sides))
     chosen = []
     for side, quota in zip(sides, quotas, strict=True):

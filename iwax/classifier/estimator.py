@@ -8,26 +8,27 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
-from iwax._labels import log_mean_exp, spoof_sign
+from iwax._labels import check_two_classes, check_validation_labels, spoof_sign
+from iwax._scoring import DetectorMixin
 from iwax._utils import check_count, check_option
 from iwax.classifier import bands as band_analysis
 from iwax.classifier import inputs, temporal
 from iwax.classifier.boosting import BOOSTERS, Booster
-from iwax.classifier.holdout import Holdout, UnavailableError, choose_held_out
+from iwax.classifier.holdout import Holdout, UnavailableError, split_clips
 from iwax.classifier.inputs import Features
+from iwax.extractor import leakage
 from iwax.extractor.features import FrameFeatures, frame_times
 from iwax.extractor.readout import Readout, check_readout, read_out
 
 _BOOSTER_DEFAULTS = {"min_child_weight": 0.001, "reg_lambda": 1, "max_bin": 64}
 
 
-class IWAXClassifier(ClassifierMixin, BaseEstimator):
+class IWAXClassifier(DetectorMixin, BaseEstimator):
     """Boosted trees that detect spoofed speech, and say when and in which band it shows.
 
     ``X`` is :class:`FrameFeatures`, an array of shape (n_clips, n_frames, n_channels) or
@@ -72,7 +73,8 @@ class IWAXClassifier(ClassifierMixin, BaseEstimator):
         paper's F-score.
     validation_fraction : float, default=0.3
         The share of clips that the analyses hold out when there is no ``X_val``. The final
-        booster is always fitted on all of ``X``.
+        booster is always fitted on all of ``X``. Clips that the front-end was tuned on are
+        never held out.
     random_state : int or RandomState, default=None
         Seeds the split and the subsampling. As in XGBoost, None is a fixed seed.
 
@@ -109,6 +111,9 @@ class IWAXClassifier(ClassifierMixin, BaseEstimator):
         The read-out that the booster was fitted on.
     n_features_in_ : int
         The number of channels.
+    off_limits_ : ndarray
+        Hashes of the clips that the front-end was tuned on and this model was not fitted on.
+        Scoring them is refused, since they would pass for held-out clips.
 
     Examples
     --------
@@ -167,6 +172,7 @@ class IWAXClassifier(ClassifierMixin, BaseEstimator):
         *,
         X_val: Any = None,
         y_val: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Fit the booster on each clip's first window, and run both analyses.
 
@@ -183,17 +189,17 @@ class IWAXClassifier(ClassifierMixin, BaseEstimator):
             that ``X`` did.
         y_val : array-like of shape (n_held_out,), default=None
             Their labels.
+        groups : array-like of shape (n_clips,), default=None
+            Speakers, for an ``extractor`` that fine-tunes.
 
         Returns
         -------
         self : IWAXClassifier
         """
         self._check_params()
-        if (X_val is None) != (y_val is None):
-            raise ValueError("X_val and y_val go together. Pass both or neither.")
         # Work on a twin, so that a failed fit leaves this model as it was.
         twin = type(self)(**self.get_params(deep=False))
-        twin._fit(X, y, sample_weight, X_val, y_val)
+        twin._fit(X, y, sample_weight, groups, X_val, y_val)
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self.__dict__.update(vars(twin))
@@ -215,55 +221,43 @@ class IWAXClassifier(ClassifierMixin, BaseEstimator):
         check_option("windows", self.windows, ["all", "first"])
         features = self._features(X)
         self._check_channels(X, features, reset=False)
+        leakage.check_unseen(features, self.off_limits_)
         if self.windows == "first" or not isinstance(features, FrameFeatures):
             table = inputs.read_tables([features], [self.readout_])[self.readout_]
             return self.booster_.log_odds(table)
+        batches = features.iter_windows(partial(read_out, readout=self.readout_))
+        return self._combine_windows((rows, self.booster_.log_odds(t)) for rows, t in batches)
 
-        rows, scores, sign = [], [], 0
-        n_windows = 0
-        for batch_rows, table in features.iter_windows(partial(read_out, readout=self.readout_)):
-            n_windows += len(table)
-            if not sign and n_windows > batch_rows[-1] + 1:  # the first clip with several windows
-                sign = spoof_sign(self.classes_.tolist(), self.spoof_label)
-            rows.append(batch_rows)
-            scores.append(self.booster_.log_odds(table))
-        if not sign:
-            return np.concatenate(scores)
-        return sign * log_mean_exp(sign * np.concatenate(scores), np.concatenate(rows))
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Return probabilities of shape (n_clips, 2), in the order of ``classes_``."""
-        scores = self.decision_function(X)
-        return expit(np.column_stack([-scores, scores]))
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the likelier label of each clip, of shape (n_clips,)."""
-        is_second = self.decision_function(X) > 0
-        return self.classes_[is_second.astype(int)]
-
-    def _fit(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any) -> None:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, X_val: Any, y_val: Any) -> None:
         y = validate_data(self, y=y)
         check_classification_targets(y)
-        self.extractor_ = None if self.extractor is None else clone(self.extractor).fit(X, y)
+        weights = None if sample_weight is None else inputs.check_weights(sample_weight, len(y))
+        if weights is not None and not weights.all():
+            check_consistent_length(X, y, groups)
+            X, y, groups, weights = (inputs.take(a, weights > 0) for a in (X, y, groups, weights))
+        self.classes_ = check_two_classes(y)
+        if self.spoof_label is not None:
+            spoof_sign(self.classes_.tolist(), self.spoof_label)
+        targets = y == self.classes_[1]
+        if X_val is not None or y_val is not None:
+            targets = np.append(targets, check_validation_labels(X_val, y_val, self.classes_))
+
+        self.extractor_ = None if self.extractor is None else clone(self.extractor)
+        if self.extractor_ is not None:
+            self.extractor_.fit(X, y, **({} if groups is None else {"groups": groups}))
         features = self._features(X)
         self._check_channels(X, features, reset=True)
         check_consistent_length(features, y)
-        weights = None if sample_weight is None else inputs.check_weights(sample_weight, len(y))
-        if weights is not None and not weights.all():
-            features, y, weights = features[weights > 0], y[weights > 0], weights[weights > 0]
-        self._learn_classes(y)
+        parts = (
+            [features] if X_val is None else [features, self._validation_features(features, X_val)]
+        )
 
         seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
         rng = np.random.default_rng(seed)
         train = partial(self._train, seed=seed)
-        parts, targets = [features], y == self.classes_[1]
-        if X_val is None:
-            held_out = choose_held_out(targets, self.validation_fraction, rng)
-        else:
-            parts.append(self._validation_features(features, X_val))
-            val_targets = inputs.check_validation_set(features, parts[1], y_val, self.classes_)
-            targets = np.append(targets, val_targets)
-            held_out = np.arange(len(targets)) >= len(y)
+        fitted, held_out, self.off_limits_ = split_clips(
+            parts, targets, self.validation_fraction, rng
+        )
 
         self.readout_ = self.readout
         frames = inputs.keep_if_small(parts)
@@ -271,7 +265,7 @@ class IWAXClassifier(ClassifierMixin, BaseEstimator):
         self.booster_ = train(tables[self.readout][: len(y)], targets[: len(y)], weights)
         self.feature_importances_ = self.booster_.importance(self.importance_type)
 
-        holdout = Holdout(targets, weights, held_out, train, self.importance_type)
+        holdout = Holdout(targets, weights, fitted, held_out, train, self.importance_type)
         self.unavailable_: dict[str, str] = {}
         with self._noting_why_not(temporal.ATTRIBUTES):
             self.__dict__.update(self._analyze_time(holdout, features, frames, tables))
@@ -337,25 +331,21 @@ class IWAXClassifier(ClassifierMixin, BaseEstimator):
 
     def _validation_features(self, features: Features, X_val: Any) -> Features:
         if len(getattr(X_val, "shape", ())) == 3:
-            return inputs.check_features(X_val)
-        if self.extractor_ is None and isinstance(features, FrameFeatures):
-            return features.with_audio(X_val)  # a Pipeline passes X_val on untransformed
-        return self._features(X_val)
+            validation = inputs.check_features(X_val)
+        elif self.extractor_ is None and isinstance(features, FrameFeatures):
+            validation = features.with_audio(X_val)  # a Pipeline passes X_val on untransformed
+        else:
+            validation = self._features(X_val)
+        if validation.shape[1:] != features.shape[1:]:
+            raise ValueError(
+                f"X_val has shape {validation.shape} but X has {features.shape}. Give both alike."
+            )
+        return validation
 
     def _check_channels(self, X: Any, features: Features, *, reset: bool) -> None:
         is_table = self.extractor_ is None and len(features.shape) == 2
         table = X if is_table else np.empty((1, features.shape[-1]))  # X has the column names
         validate_data(self, table, reset=reset, skip_check_array=True)
-
-    def _learn_classes(self, y: np.ndarray) -> None:
-        self.classes_ = np.unique(y)
-        if len(self.classes_) != 2:
-            raise ValueError(
-                f"Only binary classification is supported. y has {len(self.classes_)} class(es), "
-                f"{self.classes_[:5].tolist()}: label each clip as either bona fide or spoof."
-            )
-        if self.spoof_label is not None:
-            spoof_sign(self.classes_.tolist(), self.spoof_label)
 
     def _check_params(self) -> None:
         check_readout(self.readout)
@@ -375,6 +365,5 @@ class IWAXClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
         tags.input_tags.three_d_array = True
         return tags

@@ -6,7 +6,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from iwax._utils import choose_held_out
 from iwax.classifier.boosting import Booster
+from iwax.classifier.inputs import Features
+from iwax.extractor.leakage import guarded
 from iwax.metrics.curve import Curve
 
 
@@ -23,19 +26,23 @@ class Probe(NamedTuple):
 
 @dataclass(frozen=True)
 class Holdout:
-    """The clips of ``X`` followed by those of ``X_val``, each either fitted on or held out."""
+    """The clips of ``X`` followed by those of ``X_val``, with masks of their roles."""
 
     targets: np.ndarray
     weights: np.ndarray | None  # of the clips of X alone
+    fitted: np.ndarray
     held_out: np.ndarray
     train: Callable[..., Booster]
     importance_type: str
 
     def probe(self, table: np.ndarray, **params: Any) -> Probe:
         """Fit a booster on a table with a row for each clip, and score the held-out rows."""
-        fitted = ~self.held_out
+        fitted = self.fitted
         if any(len(np.unique(self.targets[side])) < 2 for side in (fitted, self.held_out)):
-            raise UnavailableError("there are no held-out clips of each class. Fit on more clips.")
+            raise UnavailableError(
+                "there are no held-out clips of each class. Fit on more clips, or pass X_val. "
+                "Clips that the front-end was tuned on do not count."
+            )
         weights = None if self.weights is None else self.weights[np.flatnonzero(fitted)]
         booster = self.train(table[fitted], self.targets[fitted], weights, **params)
         scores = booster.log_odds(table[self.held_out])
@@ -46,14 +53,24 @@ class Holdout:
     def subset(self, rows: np.ndarray) -> Self:
         """Return the same split of fewer clips."""
         weights = None if self.weights is None else self.weights[rows[rows < len(self.weights)]]
-        return replace(
-            self, targets=self.targets[rows], weights=weights, held_out=self.held_out[rows]
-        )
+        masks = {name: getattr(self, name)[rows] for name in ("targets", "fitted", "held_out")}
+        return replace(self, weights=weights, **masks)
 
 
-def choose_held_out(targets: np.ndarray, fraction: float, rng: np.random.Generator) -> np.ndarray:
-    """Return a mask that holds out the same share of each class."""
-    held_out = np.zeros(len(targets), bool)
-    for rows in (np.flatnonzero(targets), np.flatnonzero(~targets)):
-        held_out[rng.permutation(rows)[: round(fraction * len(rows))]] = True
-    return held_out
+def split_clips(
+    parts: list[Features], targets: np.ndarray, fraction: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return masks of the clips to fit on and to hold out, and the tuned hashes not in ``X``."""
+    training = parts[0]
+    tuned, off_limits = np.zeros(len(training), bool), np.empty(0, np.uint64)
+    if guarded(training):
+        hashes, known = training.audio.hashes(), training.extractor.tuned_hashes_
+        tuned, off_limits = np.isin(hashes, known), np.setdiff1d(known, hashes)
+    if len(parts) == 1:
+        held_out = choose_held_out(targets, fraction, rng, among=~tuned)
+        return ~held_out, held_out, off_limits
+    fitted = np.arange(len(targets)) < len(training)
+    held_out = ~fitted
+    if guarded(parts[1]):
+        held_out[~fitted] = ~parts[1].tuned_on
+    return fitted, held_out, off_limits

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
+from sklearn.utils.validation import check_array
 
 from iwax._utils import fits_budget
 from iwax.audio import Audio
@@ -49,22 +50,11 @@ def check_weights(sample_weight: ArrayLike, n_clips: int) -> np.ndarray:
     return weights
 
 
-def check_validation_set(
-    features: Features, validation: Features, y_val: ArrayLike, classes: np.ndarray
-) -> np.ndarray:
-    """Return whether each validation clip is of ``classes[1]``."""
-    labels = column_or_1d(y_val)
-    check_consistent_length(validation, labels)
-    if validation.shape[1:] != features.shape[1:]:
-        raise ValueError(
-            f"X_val has shape {validation.shape} but X has {features.shape}. Give both alike."
-        )
-    if set(labels.tolist()) != set(classes.tolist()):
-        raise ValueError(
-            f"y_val must hold both classes of y, {classes.tolist()}, and no other. "
-            f"It holds {np.unique(labels).tolist()[:5]}."
-        )
-    return labels == classes[1]
+def take(values: Any, mask: np.ndarray) -> Any:
+    """Return some rows of a list, array, table or view, or None for None."""
+    if values is None or isinstance(values, list | tuple):
+        return values and list(compress(values, mask))
+    return values[mask]
 
 
 def keep_if_small(parts: Sequence[Features]) -> list[Features]:

@@ -43,7 +43,7 @@ def analyze_time(
 
     # Subsampling would make trees settle for the frames and clips they were dealt, and splits
     # that only fit noise would spread importance over the whole window.
-    min_gain = min(MIN_SPLIT_GAIN, (~holdout.held_out).sum() / 16)  # few clips cannot gain much
+    min_gain = min(MIN_SPLIT_GAIN, holdout.fitted.sum() / 16)  # few clips cannot gain much
     focused = {"colsample_bytree": 1.0, "subsample": 1.0, "gamma": min_gain}
     trajectories = np.moveaxis(read(frames, lambda batch: batch[:, :, channels]), 2, 0)
     by_channel = [holdout.probe(table, **focused) for table in trajectories]

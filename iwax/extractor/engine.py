@@ -1,18 +1,16 @@
 """Run windows through a network as fast as is safe on its device."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from iwax._utils import progress, read_ahead
 from iwax.audio import WINDOW_SAMPLES, Audio
-from iwax.nn.backbone import frame_geometry
-from iwax.nn.fused import Forward, inference_copy
+from iwax.nn.fused import Forward
 
 PRECISIONS = ("auto", "float32", "float16", "bfloat16")
 _GPU_BATCH_SIZE = 128
@@ -22,9 +20,14 @@ _CPU_READ_AHEAD = 8
 class Engine:
     """Inference copies of one state of a network's weights, made at first need."""
 
-    def __init__(self, network: Any, precision: str, batch_size: int | str) -> None:
-        self.network = network
-        self.device = network.device
+    def __init__(
+        self,
+        make_copy: Callable[[torch.dtype], Forward],
+        device: torch.device,
+        precision: str,
+        batch_size: int | str,
+    ) -> None:
+        self.make_copy, self.device = make_copy, device
         if precision == "auto":
             precision = "float16" if self.device.type == "cuda" else "float32"
         self.dtype = getattr(torch, precision)
@@ -39,10 +42,8 @@ class Engine:
         self, audio: Audio, prepare: Forward, reduce: Forward, *, every: bool
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield batches of clip rows and of ``reduce(network(prepare(windows)))``."""
-        stream = audio.unfiltered_windows(every=every)
-        size = _CPU_READ_AHEAD if self.device.type == "cpu" else self.batch_size
-        for rows, windows in _read_ahead(lambda: self._next_batch(stream, size)):
-            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+        for rows, windows in read_ahead(self._batches(audio, every)):
+            with torch.no_grad(), torch.autocast(self.device.type, enabled=False), _true_float32():
                 values, finite = self._extract(windows, prepare, reduce, self.dtype)
                 if not finite.all() and self.dtype != torch.float32:
                     redo = ~finite
@@ -56,33 +57,31 @@ class Engine:
                 )
             yield rows, values.numpy()
 
-    def _next_batch(
-        self, stream: Iterator[tuple[int, np.ndarray]], size: int
-    ) -> tuple[np.ndarray, Tensor] | None:
-        pinned = self.device.type == "cuda"
-        windows = torch.empty(
-            size, WINDOW_SAMPLES, dtype=torch.float32, device="cpu", pin_memory=pinned
-        )
-        rows, buffer = [], windows.numpy()
-        for place, (row, window) in enumerate(islice(stream, size)):
-            rows.append(row)
-            buffer[place] = window
-        return (np.array(rows), windows[: len(rows)]) if rows else None
+    def _batches(self, audio: Audio, every: bool) -> Iterator[tuple[np.ndarray, Tensor]]:
+        stream, pinned = audio.unfiltered_windows(every=every), self.device.type == "cuda"
+        size = _CPU_READ_AHEAD if self.device.type == "cpu" else self.batch_size
+        with progress(None, "Extracting", total=len(audio), unit="clip") as bar:
+            while batch := list(islice(stream, size)):
+                rows, windows = zip(*batch, strict=True)
+                shape = len(rows), WINDOW_SAMPLES
+                stacked = torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=pinned)
+                np.stack(windows, out=stacked.numpy())
+                yield np.array(rows), stacked
+                bar.update(rows[-1] + 1 - bar.n)
 
     def _extract(
         self, windows: Tensor, prepare: Forward, reduce: Forward, dtype: torch.dtype
     ) -> tuple[Tensor, Tensor]:
         """Return reduced frames and which are finite, in smaller batches if memory runs out."""
         if dtype not in self._copies:
-            self._copies[dtype] = inference_copy(self.network, dtype, count_frames(self.network))
+            self._copies[dtype] = self.make_copy(dtype)
         values, finite = [], []
         while len(windows):
             batch = windows[: self.batch_size]
             try:
-                with _true_float32():
-                    frames = self._copies[dtype](prepare(batch.to(self.device, non_blocking=True)))
+                frames = self._copies[dtype](prepare(batch.to(self.device, non_blocking=True)))
                 # An overflow anywhere in the network reaches the output as NaN or infinity.
-                batch_finite = frames.sum((1, 2), dtype=torch.float32).isfinite()
+                batch_finite = frames.flatten(1).sum(1, dtype=torch.float32).isfinite()
                 values.append(reduce(frames.float()).cpu())
             except torch.OutOfMemoryError as error:
                 if len(batch) == 1:
@@ -93,21 +92,6 @@ class Engine:
             finite.append(batch_finite.cpu())
             windows = windows[len(batch) :]
         return torch.cat(values), torch.cat(finite)  # cat copies, which frees the frames
-
-
-def count_frames(network: Any) -> int:
-    """Return how many frames one window gives."""
-    width, hop = frame_geometry(network.config)
-    return (WINDOW_SAMPLES - width) // hop + 1
-
-
-def _read_ahead(read: Callable[[], Any]) -> Iterator[Any]:
-    """Yield what ``read`` returns until it is None, reading the next while this one is used."""
-    with ThreadPoolExecutor(1) as thread:
-        upcoming = thread.submit(read)
-        while (item := upcoming.result()) is not None:
-            upcoming = thread.submit(read)
-            yield item
 
 
 @contextmanager

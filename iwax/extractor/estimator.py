@@ -2,30 +2,36 @@
 
 import copy
 import os
-from collections.abc import Iterator
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from sklearn.base import BaseEstimator, TransformerMixin
+from numpy.typing import ArrayLike
+from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
-from torch import Tensor
+from sklearn.utils.validation import check_is_fitted
 
 from iwax._utils import check_count, check_option
 from iwax.audio import as_audio
-from iwax.extractor.engine import PRECISIONS, Engine
+from iwax.extractor.engine import PRECISIONS
 from iwax.extractor.features import FrameFeatures
+from iwax.extractor.leakage import check_not_a_fold
+from iwax.extractor.module import LazyBackbone
 from iwax.extractor.readout import Readout, check_readout, read_out
-from iwax.nn import backbone
+from iwax.nn.aasist import ENCODERS
+from iwax.nn.backbone import cpu_weights
+from iwax.nn.tuning import TunableSystem
+from iwax.training import FineTune
+from iwax.training.clips import prepare_clips
 
 
-class W2V2Extractor(TransformerMixin, BaseEstimator, torch.nn.Module):
+class W2V2Extractor(TransformerMixin, LazyBackbone):
     """The first layers of a wav2vec 2.0 model, as a transformer and as a trainable module.
 
     As a transformer, it turns audio into lazy :class:`FrameFeatures` on a fast path without
     dropout. As a module, ``extractor(waveforms)`` gives differentiable frames. Weights load at
-    first need, in eval mode. Weights that you change survive ``fit``, ``clone`` and pickling.
+    first need, in eval mode. Without ``finetune``, weights that you change survive ``fit`` and
+    ``clone``. With it, both start again from the checkpoint, so cross-validation cannot leak.
 
     Parameters
     ----------
@@ -34,6 +40,8 @@ class W2V2Extractor(TransformerMixin, BaseEstimator, torch.nn.Module):
         (XLS-R among them), WavLM, HuBERT, UniSpeech-SAT or data2vec.
     n_layers : int, default=12
         How many transformer layers to keep. The encoder's own layer norm stays.
+    finetune : FineTune, default=None
+        If set, :meth:`fit` trains the network together with an AASIST back-end.
     readout : None, "mean" or float, default=None
         If set, :meth:`transform` returns one vector a clip, for any ordinary estimator: the
         mean over frames, or the frame at this relative position, averaged over the clip's windows.
@@ -48,6 +56,21 @@ class W2V2Extractor(TransformerMixin, BaseEstimator, torch.nn.Module):
     batch_size : "auto" or int, default="auto"
         Windows in a forward pass on a GPU, where "auto" is 128. It halves whenever memory runs
         out. A CPU takes one window at a time, which is fastest there.
+    allow_tuned_clips : bool, default=False
+        Whether the clips that it was fine-tuned on may count as held out, in the classifier's
+        analyses and in cross-validation. Their scores are far too good.
+
+    Attributes
+    ----------
+    history_ : DataFrame
+        After fine-tuning, as are the others: each ``epoch``'s last ``learning_rate``,
+        ``train_loss``, ``val_loss`` and ``val_eer``, and whether it was the one ``selected``.
+    classes_ : ndarray of shape (2,)
+        The labels, sorted.
+    tuned_hashes_ : ndarray of shape (n_tuned_clips,)
+        Hashes of the clips that it learnt from.
+    backend_weights_ : dict of str to Tensor
+        The back-end, for :meth:`iwax.detectors.AASISTDetector.from_extractor`.
 
     Examples
     --------
@@ -62,42 +85,71 @@ class W2V2Extractor(TransformerMixin, BaseEstimator, torch.nn.Module):
         checkpoint: str | os.PathLike[str] = "facebook/wav2vec2-xls-r-1b",
         *,
         n_layers: int = 12,
+        finetune: FineTune | None = None,
         readout: Readout | None = None,
         standardize: Literal["auto"] | bool = "auto",
         device: str | torch.device = "auto",
         precision: str = "auto",
         batch_size: Literal["auto"] | int = "auto",
+        allow_tuned_clips: bool = False,
     ) -> None:
         super().__init__()
         self.training = False
         self.checkpoint = checkpoint
         self.n_layers = n_layers
+        self.finetune = finetune
         self.readout = readout
         self.standardize = standardize
         self.device = device
         self.precision = precision
         self.batch_size = batch_size
+        self.allow_tuned_clips = allow_tuned_clips
 
-    # Set when the weights load.
-    _preprocessor_standardizes: bool | None = None
-    _checkpoint_fingerprint: bytes | None = None
-    _engine: tuple[object, Engine] | None = None
+    def fit(
+        self,
+        X: Any = None,
+        y: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        *,
+        X_val: Any = None,
+        y_val: ArrayLike | None = None,
+    ) -> Self:
+        """Fine-tune if ``finetune`` is set. Otherwise only check the settings and load the weights.
 
-    @property
-    def network(self) -> Any:
-        """The ``transformers`` model, for freezing layers and the like."""
-        self._load()
-        return self._modules["network"]
+        Parameters
+        ----------
+        X : audio of n_clips
+            Paths, waveforms or an :class:`Audio` view.
+        y : array-like of shape (n_clips,)
+            Two labels of any kind.
+        groups : array-like of shape (n_clips,), default=None
+            Speakers. The clips that choose the epoch are then of speakers set aside whole.
+        X_val, y_val : audio and labels of n_held_out, default=None
+            Clips to choose the epoch, in place of a share of ``X``. They pass through its filters.
 
-    def fit(self, X: Any = None, y: Any = None) -> Self:
-        """Check the settings, load the weights and return the extractor. It learns nothing."""
-        if self.readout is not None:
-            check_readout(self.readout)
-        check_option("standardize", self.standardize, ["auto", True, False])
-        check_option("precision", self.precision, PRECISIONS)
-        if self.batch_size != "auto":
-            check_count("batch_size", self.batch_size)
-        self._load()
+        Returns
+        -------
+        self : W2V2Extractor
+        """
+        self._check_params()
+        if self.finetune is None:
+            self._load()
+            return self
+
+        from iwax.training.loop import train  # Accelerate is slow to import
+
+        settings = self.finetune.resolved()
+        # A twin starts from the checkpoint, and a failed run leaves this extractor as it was.
+        twin = W2V2Extractor(**self.get_params(deep=False))
+        twin._load()
+        device = (self if self._is_loaded else twin).network.device
+        data = prepare_clips(X, y, groups, X_val, y_val, settings)
+        system, self.history_ = train(lambda: twin._tunable(settings), data, settings, device)
+        self._adopt(system.finish(), system.network.device)
+        self._preprocessor_standardizes = twin._preprocessor_standardizes
+        self._checkpoint_fingerprint = None
+        self.classes_, self.tuned_hashes_ = data.classes, np.unique(data.train.hashes)
+        self.backend_weights_ = cpu_weights(system.backend)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -113,10 +165,13 @@ class W2V2Extractor(TransformerMixin, BaseEstimator, torch.nn.Module):
         features : FrameFeatures of shape (n_clips, n_frames, n_channels)
             Or, if ``readout`` is set, an ndarray of shape (n_clips, n_channels).
         """
-        features = FrameFeatures(as_audio(X), self.fit())
+        self._check_params()
+        check_is_fitted(self)
+        features = FrameFeatures(as_audio(X), self)
         readout = self.readout
         if readout is None:
             return features
+        check_not_a_fold(features)
         sums = np.zeros((len(features), features.shape[2]), np.float32)
         counts = np.zeros((len(features), 1), np.float32)
         for rows, vectors in features.iter_windows(lambda frames: read_out(frames, readout)):
@@ -125,170 +180,38 @@ class W2V2Extractor(TransformerMixin, BaseEstimator, torch.nn.Module):
         sums /= counts
         return sums
 
-    def forward(self, waveforms: Tensor) -> Tensor:
-        """Return differentiable frames, with dropout after ``train()``.
-
-        Parameters
-        ----------
-        waveforms : Tensor of shape (batch, n_samples)
-            Floats at 16 kHz, at least 400 of them. They move to the module's device.
-
-        Returns
-        -------
-        frames : Tensor of shape (batch, n_frames, n_channels)
-        """
+    def _tunable(self, settings: Any) -> TunableSystem:
         network = self.network
-        waveforms = torch.as_tensor(waveforms, device=network.device)
-        width, _ = backbone.frame_geometry(network.config)
-        if waveforms.ndim != 2 or waveforms.shape[1] < width or not waveforms.is_floating_point():
-            raise ValueError(
-                f"waveforms must be floats of shape (batch, at least {width} samples), got "
-                f"{waveforms.dtype} of shape {tuple(waveforms.shape)}. Or call transform."
-            )
-        return network(self._standardized(waveforms.to(network.dtype))).last_hidden_state
+        system = TunableSystem(
+            network,
+            ENCODERS[settings.encoder](network.config.hidden_size),
+            standardizes=self._standardizes(),
+            recompute=settings.gradient_checkpointing,
+        )
+        if settings.method == "top_layers":
+            system.tune_top_layers(settings.n_trained_layers)
+        elif settings.method == "lora":
+            system.tune_lora(settings.lora_rank)
+        else:
+            system.tune_prompts(settings.n_plain_prompts, settings.n_wavelet_prompts)
+        return system
 
-    # What FrameFeatures reads.
-
-    def _standardizes(self) -> bool:
-        if self.standardize != "auto":
-            return self.standardize
-        if self._preprocessor_standardizes is None:
-            raise ValueError(
-                f"The preprocessor of {self.checkpoint} could not be read. "
-                "Set standardize=True or standardize=False."
-            )
-        return self._preprocessor_standardizes
-
-    def _standardized(self, waveforms: Tensor) -> Tensor:
-        if self._standardizes():
-            return F.layer_norm(waveforms, waveforms.shape[-1:], eps=1e-7)
-        return waveforms
-
-    def _signature(self) -> tuple[bytes, bool]:
-        return backbone.fingerprint(self.network), self._standardizes()
-
-    def _engine_for(self, signature: tuple[bytes, bool]) -> Engine:
-        if signature != self._signature():
-            raise RuntimeError(
-                "The extractor's weights or settings changed after this view was made. "
-                "Call transform again."
-            )
-        key = (signature, self.network.device, self.precision, self.batch_size)
-        if self._engine is None or self._engine[0] != key:
-            self._engine = key, Engine(self.network, self.precision, self.batch_size)
-        return self._engine[1]
-
-    # Loading at first need. Every method of a parent module reaches one of the four overrides.
-
-    @property
-    def _is_loaded(self) -> bool:
-        return "network" in vars(self).get("_modules", ())
-
-    def _load(self) -> None:
-        if not self._is_loaded:
-            check_count("n_layers", self.n_layers)
-            device = _resolve_device(self.device)
-            checkpoint = os.fspath(self.checkpoint)
-            self._adopt(backbone.load_backbone(checkpoint, int(self.n_layers)), device)
-            self._preprocessor_standardizes = backbone.expects_standardized_input(checkpoint)
-            self._checkpoint_fingerprint = backbone.fingerprint(self.network)
-
-    def _adopt(self, network: torch.nn.Module, device: torch.device) -> None:
-        with torch.inference_mode(False):
-            self._modules["network"] = network.to(device).train(self.training)
-
-    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Any]]:
-        """Load the weights, then act as :meth:`torch.nn.Module.named_modules`."""
-        self._load()
-        return super().named_modules(*args, **kwargs)
-
-    def named_children(self) -> Iterator[tuple[str, torch.nn.Module]]:
-        """Load the weights, then act as :meth:`torch.nn.Module.named_children`."""
-        self._load()
-        return super().named_children()
-
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        """Load the weights, then act as :meth:`torch.nn.Module.state_dict`."""
-        self._load()
-        return super().state_dict(*args, **kwargs)
-
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._load()
-        super()._load_from_state_dict(*args, **kwargs)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if self._is_loaded:
-            if name in {"checkpoint", "n_layers"} and str(value) != str(getattr(self, name)):
-                if backbone.fingerprint(self.network) != self._checkpoint_fingerprint:
-                    raise ValueError(
-                        f"Changing {name} would drop this extractor's trained or restored "
-                        "weights. Make a new W2V2Extractor instead."
-                    )
-                del self._modules["network"]
-                self._engine = None
-            elif name == "device" and value != self.device:
-                self._adopt(self.network, _resolve_device(value))
-        super().__setattr__(name, value)
-
-    # Copies.
+    def _check_params(self) -> None:
+        if not isinstance(self.finetune, FineTune | None):
+            raise TypeError(f"finetune must be a FineTune(...) or None, got {self.finetune!r}.")
+        if self.readout is not None:
+            check_readout(self.readout)
+        check_option("standardize", self.standardize, ["auto", True, False])
+        check_option("precision", self.precision, PRECISIONS)
+        if self.batch_size != "auto":
+            check_count("batch_size", self.batch_size)
 
     def __sklearn_clone__(self) -> Self:
-        if self._is_loaded:
+        if self._is_loaded and self.finetune is None:
             return copy.deepcopy(self).eval()
         return super().__sklearn_clone__()
 
-    def __getstate__(self) -> dict[str, Any]:
-        # The network itself does not pickle, and CUDA tensors would not open on a CPU.
-        state = super().__getstate__() | {"_modules": {}, "_engine": None}
-        if self._is_loaded:
-            network = self.network
-            state["network"] = {
-                "config": backbone.describe_config(network.config),
-                "weights": {name: value.cpu() for name, value in network.state_dict().items()},
-                "frozen": {name for name, p in network.named_parameters() if not p.requires_grad},
-                "device": network.device,
-            }
-            if network.device == _usable_device(self.device):  # not moved by to()
-                state["network"]["device"] = self.device
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        saved = state.pop("network", None)
-        super().__setstate__(state)
-        if saved:
-            self._restore(saved["config"], saved["weights"], saved["device"])
-            for name, parameter in self.network.named_parameters():
-                parameter.requires_grad_(name not in saved["frozen"])
-
-    def _restore(
-        self, config: dict[str, Any], weights: dict[str, Tensor], device: str | torch.device
-    ) -> None:
-        self._adopt(backbone.build_backbone(config, weights), _usable_device(device))
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.requires_fit = False
+        tags.requires_fit = self.finetune is not None
         return tags
-
-
-def _resolve_device(device: str | torch.device) -> torch.device:
-    """Return the device that was asked for, or raise if this machine lacks it."""
-    usable = _usable_device(device)
-    if device != "auto" and usable.type != torch.device(device).type:
-        raise ValueError(f"device={device!r} is not available here. Set device='auto' or 'cpu'.")
-    return usable
-
-
-def _usable_device(device: str | torch.device) -> torch.device:
-    """Return the device that was asked for, or the CPU if this machine lacks that GPU."""
-    try:
-        asked = torch.device("cuda" if device == "auto" else device)
-    except (RuntimeError, TypeError) as error:
-        raise ValueError(
-            f"device must be 'auto', 'cpu' or like 'cuda:0', got {device!r}."
-        ) from error
-    if asked.type != "cuda":
-        return asked
-    if not torch.cuda.is_available() or (asked.index or 0) >= torch.cuda.device_count():
-        return torch.device("cpu")
-    return torch.device("cuda", torch.cuda.current_device()) if asked.index is None else asked

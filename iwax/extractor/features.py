@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from torch import Tensor
 
-from iwax._utils import check_dense_size, progress, select_rows
+from iwax._utils import check_dense_size, select_rows
 from iwax.audio import SAMPLE_RATE, Audio, SincBandFilter, as_audio
-from iwax.extractor.engine import count_frames
 from iwax.extractor.readout import Readout, check_readout, read_out
-from iwax.nn.backbone import frame_geometry
+from iwax.nn.backbone import count_frames, frame_geometry
 
 if TYPE_CHECKING:
     from iwax.extractor.estimator import W2V2Extractor
@@ -56,6 +55,16 @@ class FrameFeatures:
     def shape(self) -> tuple[int, int, int]:
         """The number of clips, frames and channels."""
         return len(self.audio), len(self.times), self._n_channels
+
+    @property
+    def tuned_on(self) -> np.ndarray:
+        """Which clips the extractor was fine-tuned on, as a mask of shape (n_clips,).
+
+        Clips are known by their samples, so for a tuned extractor this reads them.
+        """
+        if not hasattr(self.extractor, "tuned_hashes_"):
+            return np.zeros(len(self), bool)
+        return np.isin(self.audio.hashes(), self.extractor.tuned_hashes_)
 
     def __len__(self) -> int:
         return len(self.audio)
@@ -172,12 +181,11 @@ class FrameFeatures:
         windows = self.extractor._standardized(self.audio.apply_filters(windows))
         return windows if self._band_filter is None else self._band_filter(windows)
 
-    def _batches(self, reduce: Reducer, *, every: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        engine = self.extractor._engine_for(self._signature)
-        with progress(None, "Extracting", total=len(self), unit="clip") as bar:
-            for rows, values in engine.run(self.audio, self._prepare, reduce, every=every):
-                bar.update(int(rows[-1]) + 1 - bar.n)
-                yield rows, values
+    def _batches(
+        self, reduce: Reducer, *, every: bool, for_backend: bool = False
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        engine = self.extractor._engine_for(self._signature, for_backend)
+        return engine.run(self.audio, self._prepare, reduce, every=every)
 
 
 def frame_times(n_frames: int, width: int = 400, hop: int = 320) -> np.ndarray:

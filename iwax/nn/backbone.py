@@ -1,8 +1,8 @@
-"""Load, rebuild and fingerprint a ``transformers`` network of the wav2vec 2.0 family."""
+"""Load, rebuild, run and fingerprint a ``transformers`` network of the wav2vec 2.0 family."""
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,14 +11,22 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoModel, Wav2Vec2FeatureExtractor
 
+from iwax.audio import WINDOW_SAMPLES
+from iwax.nn.prompts import WaveletPrompts, run_prompted
+
 FAMILY = ("wav2vec2", "wavlm", "hubert", "unispeech-sat", "data2vec-audio")
 
 # Masking and LayerDrop belong to pre-training, and an adapter would change the frame rate.
-_PLAIN = {"mask_time_prob": 0.0, "mask_feature_prob": 0.0, "layerdrop": 0.0, "add_adapter": False}
+_PLAIN: dict[str, Any] = {
+    "mask_time_prob": 0.0,
+    "mask_feature_prob": 0.0,
+    "layerdrop": 0.0,
+    "add_adapter": False,
+}
 
 
-def load_backbone(checkpoint: str, n_layers: int) -> torch.nn.Module:
-    """Load the first ``n_layers`` of a checkpoint, with the encoder's own layer norm."""
+def load_config(checkpoint: str) -> Any:
+    """Read a checkpoint's architecture."""
     try:
         config = AutoConfig.from_pretrained(checkpoint, trust_remote_code=False)
     except (OSError, ValueError) as error:
@@ -27,12 +35,18 @@ def load_backbone(checkpoint: str, n_layers: int) -> torch.nn.Module:
             f"or a folder written by save_pretrained. {error}"
         ) from error
     _check_family(config.model_type)
+    return config
+
+
+def load_backbone(checkpoint: str, n_layers: int) -> torch.nn.Module:
+    """Load the first ``n_layers`` of a checkpoint, with the encoder's own layer norm."""
+    config = load_config(checkpoint)
     if n_layers > config.num_hidden_layers:
         raise ValueError(
             f"n_layers={n_layers}, but {checkpoint} has {config.num_hidden_layers} layers. "
             "Lower n_layers."
         )
-    fields = describe_config(config) | _PLAIN | {"num_hidden_layers": n_layers}
+    fields = describe_config(config) | {"num_hidden_layers": n_layers}
     with _quiet_transformers():  # it would list every tensor of the layers left out
         network, report = AutoModel.from_pretrained(
             checkpoint,
@@ -52,15 +66,73 @@ def load_backbone(checkpoint: str, n_layers: int) -> torch.nn.Module:
 
 def build_backbone(fields: dict[str, Any], weights: dict[str, torch.Tensor]) -> torch.nn.Module:
     """Build a network on the CPU, in eval mode, around its own copy of ``weights``."""
-    with torch.inference_mode(False):  # tensors made under it could never be trained
-        with torch.device("meta"):
-            network = AutoModel.from_config(_make_config(fields), trust_remote_code=False)
-        copies = {name: tensor.detach().to("cpu", copy=True) for name, tensor in weights.items()}
-        network.load_state_dict(copies, assign=True)
+    with torch.inference_mode(False), torch.device("meta"):
+        config = _make_config(fields)
+        network = AutoModel.from_config(config, trust_remote_code=False)
+        if "prompts.plain" in weights:
+            sizes = (weights[f"prompts.{kind}"].shape[1] for kind in ("plain", "wavelet"))
+            network.prompts = WaveletPrompts(config.num_hidden_layers, config.hidden_size, *sizes)
+    load_strictly(network, weights)
     # Otherwise training marks the waveform as needing a gradient, which fails if it has one
     # and else runs the backward pass through every frozen layer.
     network.feature_extractor._requires_grad = False
     return network.eval()
+
+
+def load_strictly(network: torch.nn.Module, weights: Mapping[str, torch.Tensor]) -> None:
+    """Give a network its own copy of ``weights``, or name the tensors that do not fit."""
+    shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
+    faults = {
+        "missing": shapes.keys() - weights.keys(),
+        "unexpected": weights.keys() - shapes.keys(),
+        "misshapen": {
+            name for name in shapes.keys() & weights.keys() if weights[name].shape != shapes[name]
+        },
+    }
+    if found := [
+        f"{len(names)} {fault}, such as {min(names)}" for fault, names in faults.items() if names
+    ]:
+        raise ValueError(
+            f"The tensors do not fit: {'; '.join(found)}. Download or export them again."
+        )
+    with torch.inference_mode(False):  # tensors made under it could never be trained
+        copies = {name: tensor.detach().to("cpu", copy=True) for name, tensor in weights.items()}
+        network.load_state_dict(copies, assign=True)
+
+
+def cpu_weights(network: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Return a state dict that opens on any machine."""
+    return {name: tensor.cpu() for name, tensor in network.state_dict().items()}
+
+
+def standardize(waveforms: torch.Tensor) -> torch.Tensor:
+    """Give each waveform zero mean and unit variance, as the checkpoints' preprocessor does."""
+    return torch.nn.functional.layer_norm(waveforms, waveforms.shape[-1:], eps=1e-7)
+
+
+def stock_frames(
+    network: Any, waveforms: torch.Tensor, *, for_backend: bool = False
+) -> torch.Tensor:
+    """Run the ``transformers`` modules, with the network's prompts if it has any.
+
+    A back-end reads the prompts' positions too, and without the final layer norm.
+    """
+    if not hasattr(network, "prompts"):
+        return network(waveforms).last_hidden_state
+    encoder, pre_norm = network.encoder, is_pre_norm(network)
+    hidden = network.feature_projection(network.feature_extractor(waveforms).mT)[0]
+    hidden = hidden + encoder.pos_conv_embed(hidden)
+    hidden = hidden if pre_norm else encoder.layer_norm(hidden)
+    sequence = run_prompted(encoder.layers, network.prompts(len(hidden)), hidden)
+    if for_backend:
+        return sequence
+    frames = sequence[:, -hidden.shape[1] :]
+    return encoder.layer_norm(frames) if pre_norm else frames
+
+
+def is_pre_norm(network: Any) -> bool:
+    """Tell whether the encoder's own layer norm follows its layers, as in XLS-R, or leads them."""
+    return getattr(network.config, "do_stable_layer_norm", False)
 
 
 def describe_config(config: Any) -> dict[str, Any]:
@@ -97,8 +169,14 @@ def frame_geometry(config: Any) -> tuple[int, int]:
     return width, hop
 
 
+def count_frames(network: Any) -> int:
+    """Return how many frames one window gives."""
+    width, hop = frame_geometry(network.config)
+    return (WINDOW_SAMPLES - width) // hop + 1
+
+
 def _make_config(fields: dict[str, Any]) -> Any:
-    return AutoConfig.for_model(**_architecture_fields(fields))
+    return AutoConfig.for_model(**_architecture_fields(fields) | _PLAIN)
 
 
 def _architecture_fields(fields: dict[str, Any]) -> dict[str, Any]:

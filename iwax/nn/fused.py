@@ -13,43 +13,85 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from iwax.nn.backbone import count_frames, is_pre_norm, stock_frames
+from iwax.nn.prompts import run_prompted
+
 Forward = Callable[[Tensor], Tensor]
 
 
-def inference_copy(network: Any, dtype: torch.dtype, n_frames: int) -> Forward:
-    """Return the fastest way from float32 windows to frames that this network allows."""
-    if _is_plain_wav2vec2(network):
-        return _FusedWav2Vec2(network, dtype, n_frames)
-    stock = copy.deepcopy(network).to(dtype).eval()
-    return lambda windows: stock(windows.to(dtype)).last_hidden_state
+def inference_copy(network: Any, dtype: torch.dtype, *, for_backend: bool = False) -> Forward:
+    """Return the fastest way from float32 windows to what ``stock_frames`` gives."""
+    if not _is_plain_wav2vec2(network):
+        return _stock_copy(copy.deepcopy(network), dtype, for_backend)
+    steps, n_frames = _stem_steps(network, dtype), count_frames(network)
+    layers = [_Layer(layer, dtype, is_pre_norm(network)) for layer in network.encoder.layers]
+    if hasattr(network, "prompts"):
+        prompts = copy.deepcopy(network.prompts).eval()
+        steps.append(lambda hidden: run_prompted(layers, prompts(len(hidden)), hidden))
+        if for_backend:
+            return _Fused(steps)
+        steps.append(lambda sequence: sequence[:, -n_frames:])
+    else:
+        steps += layers
+    if is_pre_norm(network):
+        steps.append(_Norm(network.encoder.layer_norm, dtype))
+    return _Fused(steps)
 
 
-def _is_plain_wav2vec2(network: Any) -> bool:
-    config = network.config
-    stock_parts = ("torch.nn.", "transformers.")  # anything else, such as an adapter, has to run
+def frozen_stem(network: Any, dtype: torch.dtype, n_layers: int) -> Forward:
+    """Return the fastest way from float32 windows to the input of layer ``n_layers``."""
+    layers, pre_norm = network.encoder.layers[:n_layers], is_pre_norm(network)
+    if _is_plain_wav2vec2(network, layers):
+        return _Fused(
+            [*_stem_steps(network, dtype), *(_Layer(one, dtype, pre_norm) for one in layers)]
+        )
+    stem = copy.deepcopy(network)
+    stem.encoder.layers = stem.encoder.layers[:n_layers]
+    if pre_norm:
+        stem.encoder.layer_norm = torch.nn.Identity()
+    if hasattr(stem, "prompts"):
+        del stem.prompts
+    return _stock_copy(stem, dtype, for_backend=False)
+
+
+def _stock_copy(own_copy: Any, dtype: torch.dtype, for_backend: bool) -> Forward:
+    own_copy.to(dtype).eval()
+    return lambda windows: stock_frames(own_copy, windows.to(dtype), for_backend=for_backend)
+
+
+def _is_plain_wav2vec2(network: Any, layers: torch.nn.Module | None = None) -> bool:
+    """Tell whether the stem and these layers are stock. Anything added to them has to run."""
+    config, encoder = network.config, network.encoder
+    stem = [network.feature_extractor, network.feature_projection, encoder.pos_conv_embed]
+    parts = torch.nn.ModuleList(
+        [*stem, encoder.layer_norm, encoder.layers if layers is None else layers]
+    )
     return (
         config.model_type == "wav2vec2"
         and config.hidden_act == config.feat_extract_activation == "gelu"
         and config.adapter_attn_dim is None
-        and all(type(module).__module__.startswith(stock_parts) for module in network.modules())
+        and all(
+            type(m).__module__.startswith(("torch.nn.", "transformers.")) for m in parts.modules()
+        )
     )
 
 
-class _FusedWav2Vec2:
-    def __init__(self, network: Any, dtype: torch.dtype, n_frames: int) -> None:
-        first, *others = network.feature_extractor.conv_layers
-        encoder, projection = network.encoder, network.feature_projection
-        pre_norm = network.config.do_stable_layer_norm
-        layers: list[Forward] = [_Layer(layer, dtype, pre_norm) for layer in encoder.layers]
-        norm = _Norm(encoder.layer_norm, dtype)
-        self.steps: list[Forward] = [
-            _FirstConvolution(first, dtype),
-            *(_Convolution(layer, dtype) for layer in others),
-            _Norm(projection.layer_norm, dtype),
-            _Linear([projection.projection], dtype),
-            _AddPosition(encoder.pos_conv_embed.conv, dtype, n_frames),
-        ]
-        self.steps += [*layers, norm] if pre_norm else [norm, *layers]
+def _stem_steps(network: Any, dtype: torch.dtype) -> list[Forward]:
+    first, *others = network.feature_extractor.conv_layers
+    encoder, projection = network.encoder, network.feature_projection
+    steps: list[Forward] = [
+        _FirstConvolution(first, dtype),
+        *(_Convolution(layer, dtype) for layer in others),
+        _Norm(projection.layer_norm, dtype),
+        _Linear([projection.projection], dtype),
+        _AddPosition(encoder.pos_conv_embed.conv, dtype, count_frames(network)),
+    ]
+    return steps if is_pre_norm(network) else [*steps, _Norm(encoder.layer_norm, dtype)]
+
+
+class _Fused:
+    def __init__(self, steps: list[Forward]) -> None:
+        self.steps = steps
 
     def __call__(self, hidden: Tensor) -> Tensor:
         for step in self.steps:

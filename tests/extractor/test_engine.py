@@ -1,12 +1,14 @@
 """Batches, half precision and scarce memory: the GPU's logic, on whatever device there is."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 from iwax import Audio, W2V2Extractor
 from iwax.extractor.engine import Engine
-from iwax.nn.fused import _FusedWav2Vec2
+from iwax.nn.fused import _Fused, inference_copy
 
 CLIPS = np.random.default_rng(0).normal(size=(7, 64_600)).astype(np.float32)
 
@@ -17,7 +19,7 @@ def network(request, make_checkpoint):
 
 
 def run(network, clips, precision="float32", batch_size=8):
-    engine = Engine(network, precision, batch_size)
+    engine = Engine(partial(inference_copy, network), network.device, precision, batch_size)
     engine.batch_size = batch_size
     batches = engine.run(Audio(clips), lambda x: x, lambda x: x, every=False)
     return np.concatenate([frames for _, frames in batches])
@@ -36,7 +38,7 @@ def test_half_precision_is_close(network, precision, tolerance):
 
 def test_auto_precision(network):
     expected = torch.float16 if torch.cuda.is_available() else torch.float32
-    assert Engine(network, "auto", "auto").dtype == expected
+    assert Engine(None, network.device, "auto", "auto").dtype == expected
 
 
 def test_only_the_clip_that_overflows_is_redone(network, forward_passes):
@@ -58,14 +60,14 @@ def test_features_that_stay_infinite_raise(network):
 
 
 def test_running_out_of_memory_halves_the_batch(network, monkeypatch):
-    expected, fused, room = run(network, CLIPS), _FusedWav2Vec2.__call__, 2
+    expected, fused, room = run(network, CLIPS), _Fused.__call__, 2
 
     def cramped(self, windows):
         if len(windows) > room:
             raise torch.OutOfMemoryError
         return fused(self, windows)
 
-    monkeypatch.setattr(_FusedWav2Vec2, "__call__", cramped)
+    monkeypatch.setattr(_Fused, "__call__", cramped)
     np.testing.assert_allclose(run(network, CLIPS), expected, atol=2e-5)
     room = 0
     with pytest.raises(torch.OutOfMemoryError, match="device='cpu'"):

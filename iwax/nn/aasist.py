@@ -1,0 +1,129 @@
+"""AASIST's three encoders, each on the one graph back-end."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from iwax.audio import SAMPLE_RATE
+from iwax.audio.filter import sinc_kernel
+from iwax.nn.backbone import load_strictly
+from iwax.nn.graph import GraphBackend
+
+_CHANNELS = (1, 32, 32, 64, 64, 64, 64)
+_LIGHT_CHANNELS = (1, 32, 32, 24, 24, 24, 24)
+_IWAX_CHANNELS_PER_NODE = 81
+
+
+class _ResidualBlock(nn.Module):
+    def __init__(
+        self, channels: tuple[int, int], kernel: tuple[int, int], pool: tuple[int, int] | None
+    ) -> None:
+        super().__init__()
+        before, after = channels
+        self.pool = pool
+        if before > 1:  # never applied, but every checkpoint and parameter count has it
+            self.bn1 = nn.BatchNorm2d(before)
+        along_three = (kernel[0] - 2, kernel[1] - 2)
+        self.conv1 = nn.Conv2d(before, after, kernel, padding=1)
+        self.bn2 = nn.BatchNorm2d(after)
+        self.conv2 = nn.Conv2d(after, after, kernel, padding=along_three)
+        skip_kernel = (1 + 2 * along_three[0], 1 + 2 * along_three[1])
+        self.conv_downsample = (
+            nn.Identity()
+            if before == after
+            else nn.Conv2d(before, after, skip_kernel, padding=along_three)
+        )
+
+    def forward(self, image: Tensor) -> Tensor:
+        change = self.conv2(F.selu(self.bn2(self.conv1(image)), inplace=True))
+        image = change.add_(self.conv_downsample(image))
+        return F.max_pool2d(image, self.pool) if self.pool else image
+
+
+def _encoder(
+    channels: tuple[int, ...], kernel: tuple[int, int], pools: list[tuple[int, int] | None]
+) -> nn.Sequential:
+    blocks = map(_ResidualBlock, pairwise(channels), [kernel] * len(pools), pools)
+    # Channels-last weights keep every activation in the layout that convolutions are fastest on.
+    return nn.Sequential(*map(nn.Sequential, blocks)).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _peaks(image: Tensor) -> tuple[Tensor, Tensor]:
+    magnitude = image.abs()
+    return magnitude.amax(3), magnitude.amax(2)
+
+
+class RawAASIST(GraphBackend):
+    """AASIST or AASIST-L, on waveforms of shape (batch, 64600) that are not standardised."""
+
+    filters: Tensor
+
+    def __init__(self, *, light: bool = False) -> None:
+        channels = _LIGHT_CHANNELS if light else _CHANNELS
+        super().__init__(23, channels[-1], (0.4, 0.5, 0.7) if light else (0.5, 0.7, 0.5))
+        mel_spaced = np.geomspace(700, 700 + SAMPLE_RATE / 2, 71) - 700
+        bank = [sinc_kernel(*band, np.hamming(129), SAMPLE_RATE) for band in pairwise(mel_spaced)]
+        self.register_buffer(
+            "filters", torch.from_numpy(np.array(bank, np.float32))[:, None], persistent=False
+        )
+        self.first_bn = nn.BatchNorm2d(1)
+        self.encoder = _encoder(channels, (2, 3), [(1, 3)] * 6)
+
+    def nodes(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the peaks of the encoded filter bank's output along each axis."""
+        image = F.max_pool2d(F.conv1d(inputs[:, None], self.filters).abs()[:, None], 3)
+        return _peaks(self.encoder(F.selu(self.first_bn(image))))
+
+
+class IWAXAASIST(GraphBackend):
+    """iWAX's back-end, which reads frames of shape (batch, n_frames, width) as one image."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(max(1, width // _IWAX_CHANNELS_PER_NODE), 64, (0.5, 0.7, 0.5))
+        self.encoder = _encoder(_CHANNELS, (3, 2), [None, (3, 2), None, (3, 2), (3, 2), (3, 2)])
+
+    def nodes(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the peaks of the encoded frames along each axis."""
+        inputs = F.pad(inputs, (0, max(0, _IWAX_CHANNELS_PER_NODE - inputs.shape[2])))
+        return _peaks(self.encoder(inputs.mT.contiguous()[:, None]))
+
+
+class ProjectedAASIST(GraphBackend):
+    """The back-end of Tak et al., which first projects the frames to 128 channels."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(42, 64, (0.5, 0.5, 0.5))
+        self.LL = nn.Linear(width, 128)
+        self.first_bn, self.first_bn1 = nn.BatchNorm2d(1), nn.BatchNorm2d(64)
+        self.encoder = _encoder(_CHANNELS, (2, 3), [None] * 6)
+        self.attention = nn.Sequential(
+            nn.Conv2d(64, 128, 1), nn.SELU(), nn.BatchNorm2d(128), nn.Conv2d(128, 64, 1)
+        )
+
+    def nodes(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Return attention-weighted sums of the encoded frames along each axis."""
+        image = F.selu(self.first_bn(F.max_pool2d(self.LL(inputs).mT[:, None], 3)))
+        image = F.selu(self.first_bn1(self.encoder(image)))
+        logits = self.attention(image)
+        return (image * logits.softmax(3)).sum(3), (image * logits.softmax(2)).sum(2)
+
+
+ENCODERS = {"iwax": IWAXAASIST, "projected": ProjectedAASIST}
+
+
+def restore_aasist(weights: Mapping[str, Tensor], width: int | None = None) -> GraphBackend:
+    """Rebuild, in eval mode, the variant that these weights are of. ``width`` is the frames'."""
+    with torch.device("meta"):
+        if width is None:
+            network: GraphBackend = RawAASIST(
+                light=weights["pos_S"].shape[-1] == _LIGHT_CHANNELS[-1]
+            )
+        else:
+            network = ENCODERS["projected" if "LL.weight" in weights else "iwax"](width)
+    load_strictly(network, weights)
+    network.get_submodule("encoder").to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.eval()
