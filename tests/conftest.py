@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import hypothesis
+import matplotlib
 import pytest
 import torch
 import transformers
@@ -15,6 +16,7 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, max_examples=40, deadline=None, database=None
 )
 hypothesis.settings.load_profile("seeded")
+matplotlib.use("agg")
 
 TINY = {
     "hidden_size": 32,

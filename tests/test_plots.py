@@ -6,7 +6,6 @@ from sklearn.linear_model import LogisticRegression
 
 from iwax.plots import DETDisplay
 
-plt.switch_backend("agg")
 X = np.array([[0.0], [1], [3], [2], [4], [5]])
 
 

@@ -28,8 +28,8 @@ class Format:
 
 
 HEADER_NAMES = {
-    "id": "path filepath audiopath wavpath file filename audiofile audiofilename audio wav "
-    "utterance utteranceid utt uttid id",
+    "id": "id utteranceid uttid utt utterance",
+    "file": "path filepath audiopath wavpath file filename audiofile audiofilename audio wav",
     "label": "label cmlabel key class",
     "trial": "asvlabel",
     "speaker": "speaker spk speakerid",
@@ -39,7 +39,10 @@ HEADER_NAMES = {
     "sasv_score": "sasvscore",
     "split": "split partition",
 }
-"""What a header may call each column, best first, ignoring case and punctuation."""
+"""What a header may call each column, best first, ignoring case and punctuation.
+
+Without an id, the file is the id.
+"""
 
 CM_2019 = Format("ASVspoof 2019", "speaker id environment attack label", audio_suffix=".flac")
 CM_2021_LA = Format(

@@ -81,7 +81,7 @@ def load_corpus(
         splits = table.get("split", pd.Series(layouts.WHOLE, table.index)).map(standard_split)
         table = table[splits == choose_split(split, set(splits), found.list_file)]
     folder = _absolute(audio_dir or found.audio_dir)
-    paths = audio_paths(folder, table["id"], format.audio_suffix)
+    paths = audio_paths(folder, table.get("file", table["id"]), format.audio_suffix)
     table = table.assign(path=paths)[check_audio(paths, missing_audio, found.list_file)]
     name = found.name if subset == "all" else f"{found.name}, subset {subset}"
     return Corpus(table.reset_index(drop=True), name)

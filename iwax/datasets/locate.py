@@ -81,7 +81,7 @@ def audio_paths(folder: Path, ids: Iterable[str], suffix: str) -> list[str]:
     """Return the file of each id. An absolute path stays as it is."""
     prefix = f"{folder}{os.sep}"
     names = (name.replace("\\", "/") + suffix for name in ids)  # a list may come from Windows
-    return [name if name[0] == "/" or name[1:3] == ":/" else prefix + name for name in names]
+    return [name if name[:1] == "/" or name[1:3] == ":/" else prefix + name for name in names]
 
 
 def check_audio(paths: Sequence[str], missing_audio: str, source: object) -> np.ndarray:

@@ -99,4 +99,4 @@ def _name_columns(header: list[str]) -> list[str]:
         if spelling:
             columns = [f"other {name}" if column == name else column for column in columns]
             columns = [name if p == spelling else c for p, c in zip(plain, columns, strict=True)]
-    return columns
+    return columns if "id" in columns else ["id" if c == "file" else c for c in columns]

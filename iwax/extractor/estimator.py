@@ -20,6 +20,7 @@ from iwax.extractor.module import LazyBackbone
 from iwax.extractor.readout import Readout, check_readout, read_out
 from iwax.nn.aasist import ENCODERS
 from iwax.nn.backbone import cpu_weights
+from iwax.nn.devices import resolve_device
 from iwax.nn.tuning import TunableSystem
 from iwax.training import FineTune
 from iwax.training.clips import prepare_clips
@@ -140,9 +141,9 @@ class W2V2Extractor(TransformerMixin, LazyBackbone):
 
         settings = self.finetune.resolved()
         # A twin starts from the checkpoint, and a failed run leaves this extractor as it was.
-        twin = W2V2Extractor(**self.get_params(deep=False))
+        twin = super().__sklearn_clone__().set_params(device="cpu")
         twin._load()
-        device = (self if self._is_loaded else twin).network.device
+        device = self.network.device if self._is_loaded else resolve_device(self.device)
         data = prepare_clips(X, y, groups, X_val, y_val, settings)
         system, self.history_ = train(lambda: twin._tunable(settings), data, settings, device)
         self._adopt(system.finish(), system.network.device)

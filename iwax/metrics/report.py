@@ -217,7 +217,8 @@ def _read_trials(
     places = scored.get_indexer(needed)
     _refuse_mismatch(needed[places < 0], scored[~scored.isin(known)], score_file, protocol)
     matched = scores.iloc[places].reset_index(drop=True)
-    trials = wanted.reset_index(drop=True)
+    foreign = [*formats.SCORE_COLUMNS, *([] if is_trials else ["trial"])]
+    trials = wanted.drop(columns=foreign, errors="ignore").reset_index(drop=True)
     if (
         class_column in format.columns
         and (differ := matched[class_column] != trials[class_column]).any()

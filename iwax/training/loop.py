@@ -29,8 +29,12 @@ def train(
     """
     # AASIST has parameters that no gradient reaches.
     unused = DistributedDataParallelKwargs(find_unused_parameters=True)
-    no_gpu = not torch.cuda.is_available()  # unless told, it takes CPU processes for lone ones
-    accelerator = Accelerator(cpu=no_gpu, device_placement=False, kwargs_handlers=[unused])
+    accelerator = Accelerator(
+        cpu=not torch.cuda.is_available(),  # unless told, it takes CPU processes for lone ones
+        mixed_precision="no",  # its own is fixed for the whole process, so the loop autocasts
+        device_placement=False,
+        kwargs_handlers=[unused],
+    )
     if accelerator.num_processes > 1:
         device = accelerator.device
     with torch.inference_mode(False), torch.enable_grad():
@@ -67,7 +71,8 @@ class _Run:
 
         self.learning = {name: p for name, p in model.named_parameters() if p.requires_grad}
         backend_rate = getattr(settings, "backend_learning_rate", None)
-        self.peak_rates = [settings.learning_rate, backend_rate or settings.learning_rate]
+        rates = (None, backend_rate)
+        self.peak_rates = [settings.learning_rate if rate is None else rate for rate in rates]
         groups = [
             {
                 "params": [
@@ -149,7 +154,7 @@ class _Run:
                     ):
                         logits = self._logits(self.parallel_model, part)
                         loss = scale * self._summed_loss(logits, clips.targets[rows])
-                        self.accelerator.backward(loss)
+                        loss.backward()
                     total += loss.detach()
                 mean_loss = self.accelerator.reduce(total, "mean").item()
                 self._check_finite(mean_loss, "training", epoch)

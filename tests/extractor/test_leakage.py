@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict, cross_val_score
@@ -21,20 +22,24 @@ BANDS = [(0, 8000), (100, 7000)]
 
 @pytest.fixture(scope="module")
 def clips():
-    """Steady chords, which are quick to memorise, under labels that mean nothing."""
-    rng = np.random.default_rng(0)
-    pitches = rng.uniform(200, 6000, (N_CLIPS, 4, 1))
-    return np.sin(2 * np.pi * pitches * np.arange(64_600) / 16_000).sum(1), np.arange(N_CLIPS) % 2
+    """Labels that mean nothing, on clips that are quick to memorise: all their frames are alike."""
+    periods = np.random.default_rng(0).normal(size=(N_CLIPS, 320))
+    return np.tile(periods, 202)[:, :64_600], np.arange(N_CLIPS) % 2
 
 
 @pytest.fixture(scope="module")
-def memorised(checkpoint, clips):
-    """Tuned on the first half of the clips, which also choose the epoch so that it overfits."""
+def memorised(make_checkpoint, clips):
+    """Tuned on the first half of the clips, and then pushed by a cheaper loss to memorise them."""
     X, y = (values[: N_CLIPS // 2] for values in clips)
-    finetune = FineTune(
-        encoder="projected", epochs=14, batch_size=8, learning_rate=3e-2, backend_learning_rate=3e-4
-    )
-    return W2V2Extractor(checkpoint, n_layers=1, finetune=finetune).fit(X, y, X_val=X, y_val=y)
+    finetune = FineTune(encoder="projected", epochs=1, batch_size=8)
+    extractor = W2V2Extractor(make_checkpoint(pre_norm=True), n_layers=1, finetune=finetune)
+    extractor.fit(X, y, X_val=X[:2], y_val=y[:2]).cpu()
+    optimizer, signs = torch.optim.Adam(extractor.parameters(), 3e-3), torch.tensor(2 * y - 1)
+    for _ in range(60):
+        optimizer.zero_grad()
+        (extractor(X[:, :3280])[..., :8] - signs[:, None, None]).square().mean().backward()
+        optimizer.step()
+    return extractor
 
 
 def band_eers(extractor, X, y, **fit_params):
@@ -45,7 +50,7 @@ def band_eers(extractor, X, y, **fit_params):
 def test_the_analyses_stay_at_chance_only_with_the_guard(memorised, clips):
     (X, y), half = clips, N_CLIPS // 2
     unguarded = copy.deepcopy(memorised).set_params(allow_tuned_clips=True)
-    assert band_eers(unguarded, X[:half], y[:half]).max() < 0.2
+    assert band_eers(unguarded, X[:half], y[:half]).max() < 0.1
     assert band_eers(memorised, X, y).min() > 0.3
     assert band_eers(memorised, X[:half], y[:half], X_val=X, y_val=y).min() > 0.3
     with pytest.raises(AttributeError, match="tuned on do not count"):

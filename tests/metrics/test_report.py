@@ -128,3 +128,9 @@ def test_a_refused_write_keeps_the_old_file(write, ids, scores, options, message
     with pytest.raises(ValueError, match=message):
         write_scores(file, list(ids), scores, **{"pos_label": "spoof"} | options)
     assert file.read_text() == SCORES
+
+
+def test_a_users_table_can_have_ids_beside_paths(write, tmp_path):
+    keys = write("keys.csv", "ID,path,label,asv-label\n7,a.wav,real,target\n8,b.wav,fake,spoof\n")
+    assert load_corpus(keys, missing_audio="keep").paths[1] == str(tmp_path / "b.wav")
+    assert evaluate(write("scores.txt", "8 0.1\n7 0.9\n"), keys)["eer"] == 0

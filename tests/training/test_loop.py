@@ -150,7 +150,8 @@ finetune = iwax.FineTune(
     encoder="projected", epochs=3, batch_size=4, learning_rate=1e-3, accumulation_steps=2,
     n_trained_layers=1, augment=iwax.audio.RawBoost(), checkpoint_dir=folder + rank,
 )
-tuned = iwax.W2V2Extractor(checkpoint, n_layers=2, finetune=finetune).fit(corpus.paths, corpus.labels)
+tuned = iwax.W2V2Extractor(checkpoint, n_layers=2, finetune=finetune)
+tuned.fit(corpus.paths, corpus.labels)
 backend = sum(tensor.double().sum().item() for tensor in tuned.backend_weights_.values())
 result = [fingerprint(tuned).hex(), backend, tuned.history_.to_dict("list")]
 Path(f"result{rank}.json").write_text(json.dumps({"model": result, "epochs": epochs}))
