@@ -10,8 +10,11 @@ import torch
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from iwax import IWAXClassifier, W2V2Extractor, load_audio
+from iwax.calibration import LLRCalibrator
 from iwax.datasets import load_corpus
-from iwax.metrics import eer_scorer, equal_error_rate
+from iwax.detectors import AASISTDetector
+from iwax.metrics import bootstrap_interval, countermeasure_metrics, eer_scorer, equal_error_rate
+from iwax.model_selection import SpeakerKFold
 
 PAPER_BOOSTING = {
     "max_depth": 7,
@@ -24,6 +27,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("corpus", help="the LA folder")
 parser.add_argument("--checkpoint", default="facebook/wav2vec2-base-960h")
 parser.add_argument("--layers", type=int, default=2)
+parser.add_argument("--aasist", nargs="*", default=[], help="published weights to score too")
 args = parser.parse_args()
 
 train, dev = load_corpus(args.corpus, "train"), load_corpus(args.corpus, "dev")
@@ -46,8 +50,24 @@ for readout, table, dev_table in zip(["mean", "T/2"], train_tables, dev_tables, 
         print(f"{readout:10}{boosting:10}{cv_eer:8.2%}{dev_eer:24.2%}")
 
 model = IWAXClassifier().fit(train_tables[0], train.labels)
-all_windows = -eer_scorer(model, extractor.transform(dev.paths), dev.labels)
-print(f"Defaults with all windows: dev EER {all_windows:.2%}")
+scores = model.decision_function(extractor.transform(dev.paths))
+eer = bootstrap_interval(dev.labels, scores, groups=dev.speakers, pos_label="spoof")
+print(f"Defaults, all windows: dev EER {eer.value:.2%} ({eer.low:.2%} to {eer.high:.2%})")
+
+for known, new in SpeakerKFold(2).split(scores, dev.labels, dev.speakers):
+    calibrator = LLRCalibrator(pos_label="spoof").fit(scores[known], dev.labels[known])
+    raw, calibrated = (
+        countermeasure_metrics(dev.labels[new], values, pos_label="spoof")
+        for values in (scores[new], calibrator.decision_function(scores[new]))
+    )
+    print(
+        f"Calibrated on the other half of the dev speakers: minDCF {raw['min_dcf']:.3f}, "
+        f"actDCF {calibrated['act_dcf']:.3f} (raw {raw['act_dcf']:.3f})"
+    )
+
+for file in args.aasist:
+    detector = AASISTDetector.from_checkpoint(file, windows="first")
+    print(f"{file}, first window: dev EER {-eer_scorer(detector, dev.paths, dev.labels):.2%}")
 
 
 def speech(speaker: str, label: str, seconds: int) -> np.ndarray:

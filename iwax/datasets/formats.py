@@ -37,7 +37,7 @@ HEADER_NAMES = {
     "score": "cmscore score",
     "asv_score": "asvscore",
     "sasv_score": "sasvscore",
-    "split": "split partition",
+    "split": "split partition subset",
 }
 """What a header may call each column, best first, ignoring case and punctuation.
 

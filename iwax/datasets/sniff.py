@@ -99,4 +99,6 @@ def _name_columns(header: list[str]) -> list[str]:
         if spelling:
             columns = [f"other {name}" if column == name else column for column in columns]
             columns = [name if p == spelling else c for p, c in zip(plain, columns, strict=True)]
+    # Our "subset" is ASVspoof 2021's, of which only a part is read by default.
+    columns = ["other subset" if column == "subset" else column for column in columns]
     return columns if "id" in columns else ["id" if c == "file" else c for c in columns]

@@ -18,6 +18,7 @@ from iwax.datasets.formats import NO_VALUE, SCORE_COLUMNS, Format
 from iwax.datasets.sniff import Dialect, sniff, split_line
 
 MAX_BYTES = 2**30
+_NEVER_EMPTY = ("id", "label", "trial", "same", "subset", "sasv_score")
 _SNIFFED_LINES = 60
 _SNIFFED_CHARACTERS = 100_000
 
@@ -126,13 +127,12 @@ def _parse(text: str, dialect: Dialect, lines: list[str]) -> pd.DataFrame:
     remedy = f"Each needs {', '.join(columns)}, separated by {separator!r}."
     refuse_rows(ragged, table[columns[0]], "missing or extra fields", remedy)
     if '"' in body:
-        swallowed = re.compile(f"\n.*({re.escape(separator)}.*){{{len(columns) - 1}}}")
-        merged = np.array([any(map(swallowed.search, row)) for row in table.to_numpy()])
+        holds_a_row = np.frompyfunc(
+            lambda cell: cell.partition("\n")[2].count(separator) >= len(columns) - 1, 1, 1
+        )
+        merged = holds_a_row(table.to_numpy()).astype(bool).any(axis=1)
         refuse_rows(merged, table[columns[0]], "a quote that swallows later rows", "Close it.")
     return table
-
-
-_NEVER_EMPTY = ("id", "label", "trial", "same", "subset", "sasv_score")
 
 
 def _convert(table: pd.DataFrame, format: Format, spoof_label: Any) -> None:
@@ -153,9 +153,9 @@ def _convert(table: pd.DataFrame, format: Format, spoof_label: Any) -> None:
         table["label"] = _to_labels(table["label"], spoof_label)
     if "subset" in format.columns:
         table["subset"] = _map_distinct(table["subset"], lambda s: s.lower().removesuffix("_track"))
-    classes = table.get("trial", table.get("label"))
-    if "attack" in table and classes is not None:
-        table.loc[(classes != SPOOF) | (table["attack"] == ""), "attack"] = NO_VALUE
+    classes = "trial" if "trial" in format.columns else "label"
+    if "attack" in table and (classes in format.columns or format is formats.CM_SPOOFCELEB):
+        table.loc[(table[classes] != SPOOF) | (table["attack"] == ""), "attack"] = NO_VALUE
 
     names = [name for name in ("id", "speaker") if name in table]
     if names[:1] == ["id"] and not {"trial", "same", "asv_score", "sasv_score"} & set(

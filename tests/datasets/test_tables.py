@@ -90,3 +90,9 @@ def test_errors_name_the_file_and_the_cause(file, content, message):
     file.write_bytes(content)
     with pytest.raises(ValueError, match=f"list.txt.*{message}"):
         load_corpus(file, missing_audio="keep")
+
+
+@pytest.mark.parametrize("other", ["split", "trial"])
+def test_a_users_own_columns_drop_and_change_nothing(file, other):
+    file.write_text(f"path,label,attack,subset,{other}\na,spoof,x,eval,1\nb,spoof,y,train,2\n")
+    assert load_corpus(file, missing_audio="keep").attacks.tolist() == ["x", "y"]
