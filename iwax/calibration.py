@@ -22,7 +22,7 @@ class LLRCalibrator(ClassifierMixin, BaseEstimator):
     """Turn a fitted detector's scores into log-likelihood ratios, and decide by stated costs.
 
     It learns a slope and an offset by logistic regression. Both classes weigh the same, so
-    their shares among the calibration clips do not matter. Platt's softened targets keep the
+    their shares among the calibration clips do not matter. A weak penalty keeps the
     ratios modest when a few clips separate perfectly.
 
     Parameters
@@ -129,13 +129,9 @@ class LLRCalibrator(ClassifierMixin, BaseEstimator):
 
 
 def _fit_line(scores: np.ndarray, is_positive: np.ndarray) -> tuple[float, float]:
-    class_sizes = np.where(is_positive, is_positive.sum(), (~is_positive).sum())
-    doubt = 1 / (class_sizes + 2)
-    # A soft target is the same clip under both labels, with the weight shared between them.
-    weights = np.append(1 - doubt, doubt) * np.tile(len(scores) / class_sizes, 2)
     centre, scale = scores.mean(), scores.std()
-    standardized = np.tile((scores - centre) / scale, 2)[:, None]
-    model = LogisticRegression(C=1e9, tol=1e-8)
-    model.fit(standardized, np.append(is_positive, ~is_positive), weights)
+    # On real and Gaussian scores of 5 to 1,000 clips a class, this beat Platt's soft targets.
+    model = LogisticRegression(C=10, class_weight="balanced", tol=1e-8)
+    model.fit(((scores - centre) / scale)[:, None], is_positive)
     slope = model.coef_.item() / scale
     return float(slope), float(model.intercept_.item() - slope * centre)

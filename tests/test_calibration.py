@@ -42,7 +42,9 @@ def test_decisions_and_posteriors_follow_the_stated_costs(names):
 
 def test_a_few_separable_clips_give_modest_ratios():
     model = LLRCalibrator(pos_label="spoof").fit([0, 0, 0, 9, 9, 9], ["real"] * 3 + ["spoof"] * 3)
-    assert model.decision_function([0, 9]) == pytest.approx(np.log([1 / 4, 4]), abs=1e-4)
+    low, high = model.decision_function([0, 9])
+    assert low == pytest.approx(-high)
+    assert 2 < high < 4
 
 
 @pytest.mark.parametrize("scores", [[1, 0], [3, 3]])
