@@ -15,7 +15,7 @@ from iwax.datasets import make_spoofing_corpus
 from iwax.detectors import AASISTDetector
 from iwax.metrics import eer_scorer
 
-corpus = make_spoofing_corpus(80, strength=1)
+corpus = make_spoofing_corpus(80, strength=2, span=(0.5, 3.5))
 is_test = np.isin(corpus.speakers, ["S00", "S01"])
 train, test = corpus[~is_test], corpus[is_test]
 
