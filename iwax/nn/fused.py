@@ -7,6 +7,7 @@ nothing is transposed around a layer norm.
 import copy
 import math
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -136,22 +137,38 @@ class _Linear:
 
 
 class _FirstConvolution:
-    """The convolution of the waveform, as a matrix product over its overlapping patches."""
+    """The convolution of the waveform, as a matrix product over its overlapping patches.
+
+    Its output is the largest in the network. The norm folds into the few samples of a patch, so
+    that output is written only once.
+    """
 
     def __init__(self, layer: Any, dtype: torch.dtype) -> None:
-        conv = layer.conv
+        conv, norm = layer.conv, layer.layer_norm
         self.dtype, self.stride = dtype, conv.stride[0]
-        self.padding = -conv.kernel_size[0] % 8  # tensor cores want multiples of 8
+        self.padding = 8 - conv.kernel_size[0] % 8  # tensor cores want multiples of 8
         self.weight = F.pad(conv.weight[:, 0], (0, self.padding))
-        self.bias = None if conv.bias is None else conv.bias.to(dtype)
-        self.norm = _Norm(layer.layer_norm, dtype)
-        self.normalizes_over_time = isinstance(layer.layer_norm, torch.nn.GroupNorm)
+        self.norm = _Norm(norm, dtype)
+        self.normalizes_over_time = isinstance(norm, torch.nn.GroupNorm)
+        if not self.normalizes_over_time:
+            affine = self.weight.double().cpu()
+            affine[:, -1] = 0 if conv.bias is None else conv.bias
+            # In an orthogonal basis, the variance over channels is a short vector's mean square.
+            basis, coordinates = torch.linalg.qr(affine - affine.mean(0))
+            scale = math.sqrt(len(basis) / len(coordinates))
+            coordinates = (coordinates / scale).to(self.weight)
+            self.to_basis = F.pad(coordinates[:, :-1], (0, 1)), coordinates[:, -1].contiguous()
+            weight = scale * basis.to(self.weight) * norm.weight[:, None]
+            self.from_basis = _Linear(
+                [SimpleNamespace(weight=weight.contiguous(), bias=norm.bias)], dtype, gelu=True
+            )
 
     def __call__(self, windows: Tensor) -> Tensor:
         patches = F.pad(windows, (0, self.padding)).unfold(1, self.weight.shape[1], self.stride)
         if not self.normalizes_over_time:
-            patches = patches.to(self.dtype).contiguous()
-            return _gelu_(self.norm(F.linear(patches, self.weight.to(self.dtype), self.bias)))
+            short = F.linear(patches.contiguous(), *self.to_basis)
+            short = F.rms_norm(short, short.shape[-1:], eps=self.norm.eps)
+            return self.from_basis(short.to(self.dtype))
         # A channel's variance follows from the patches' covariance, so the norm folds into the
         # weights. It takes float64: on a narrow band, the sum nearly cancels.
         patches, weight = patches.double(), self.weight.double().T
