@@ -35,7 +35,7 @@ def make_spoofing_corpus(
     n_clips: int = 200,
     *,
     band: tuple[float, float] = (2200, 3800),
-    span: tuple[float, float] = (1.2, 1.8),
+    span: tuple[float, float] | float = (1.2, 1.8),
     strength: float = 0.35,
     n_speakers: int = 10,
     duration: float = WINDOW_SAMPLES / SAMPLE_RATE,
@@ -53,8 +53,8 @@ def make_spoofing_corpus(
         How many clips to write.
     band : (low_hz, high_hz), default=(2200, 3800)
         The frequencies of the buzz.
-    span : (start, end), default=(1.2, 1.8)
-        When it sounds, in seconds.
+    span : (start, end) or float, default=(1.2, 1.8)
+        When it sounds, in seconds. A number is how long, at another time in each clip.
     strength : float, default=0.35
         Its RMS while it sounds, relative to the clip's own RMS in that band. At 0 the classes
         do not differ. The default leaves a detector some errors.
@@ -70,7 +70,7 @@ def make_spoofing_corpus(
     Returns
     -------
     corpus : Corpus
-        Labelled "bonafide" and "spoof".
+        Labelled "bonafide" and "spoof". Its table has each buzz's ``start`` and ``end``.
 
     Examples
     --------
@@ -84,7 +84,8 @@ def make_spoofing_corpus(
     check_count("n_speakers", n_speakers)
     if not 0 <= band[0] <= band[1] - 20 <= SAMPLE_RATE / 2 - 20:
         raise ValueError(f"band must be at least 20 Hz wide, within 0 to 8000 Hz, got {band}.")
-    if not 0 <= span[0] <= span[1] - 0.05 <= duration - 0.05:
+    start, end = (0, span) if np.ndim(span) == 0 else np.array(span)
+    if not 0 <= start <= end - 0.05 <= duration - 0.05:
         raise ValueError(f"span must last at least 0.05 s, within duration={duration}, got {span}.")
     if not 0 <= strength < np.inf:
         raise ValueError(f"strength must be 0 or more, got {strength}.")
@@ -105,11 +106,13 @@ def make_spoofing_corpus(
     is_spoof, speakers = rows % 2 == 1, rows // 2 % n_speakers
     paths = [str(folder / f"{prefix}_{row:05d}.wav") for row in rows]
     loudness = 10 ** (rng.uniform(-34, -26, n_clips) / 20)
+    delays = rng.uniform(0, duration - end if np.ndim(span) == 0 else 0, (n_clips, 1))
+    spans = np.where(is_spoof[:, None], delays + np.array([start, end]), np.nan)
     for row, seed in enumerate(progress(seeds.spawn(n_clips), "Generating", unit="clip")):
         rng = np.random.default_rng(seed)
         clip = _speak(voices[speakers[row]], round(duration * SAMPLE_RATE), rng)
         if is_spoof[row]:
-            clip += strength * _buzz(clip, band, span, rng)
+            clip += strength * _buzz(clip, band, spans[row], rng)
         clip *= loudness[row // 2] / clip.std()
         wavfile.write(paths[row], SAMPLE_RATE, (clip.clip(-1, 1) * 32767).round().astype(np.int16))
     table = {
@@ -118,6 +121,8 @@ def make_spoofing_corpus(
         "label": np.where(is_spoof, SPOOF, BONAFIDE),
         "speaker": [f"S{speaker:02d}" for speaker in speakers],
         "attack": np.where(is_spoof, "buzz", NO_VALUE),
+        "start": spans[:, 0],
+        "end": spans[:, 1],
     }
     return Corpus(pd.DataFrame(table), "generated")
 
