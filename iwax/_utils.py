@@ -1,5 +1,6 @@
 """Small things that every part shares."""
 
+import importlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,6 +15,16 @@ MEMORY_BUDGET = 2**30
 def progress(steps: Iterable[Any] | None, title: str, **options: Any) -> tqdm:
     """Return a progress bar that appears only once the work has proved slow."""
     return tqdm(steps, desc=title, delay=2, leave=False, **options)
+
+
+def import_extra(module: str, feature: str) -> Any:
+    """Import a library that only one feature needs, or say how to get it."""
+    package = module.partition(".")[0]
+    try:
+        return importlib.import_module(module)
+    except (ImportError, OSError) as error:  # torchaudio raises OSError beside another torch build
+        command = "--upgrade torch torchaudio" if package == "torchaudio" else package
+        raise ImportError(f"{feature} needs {package}: pip install {command}") from error
 
 
 def check_option(name: str, value: object, options: Iterable[object]) -> None:
@@ -75,10 +86,11 @@ def choose_held_out(
     targets: np.ndarray, fraction: float, rng: np.random.Generator, among: Any = True
 ) -> np.ndarray:
     """Return a mask that holds out the same share of each class, as far as ``among`` allows."""
-    held_out = np.zeros(len(targets), bool)
-    for in_class in (targets, ~targets):
-        rows = rng.permutation(np.flatnonzero(in_class & among))
-        held_out[rows[: round(fraction * in_class.sum())]] = True
+    held_out, allowed = np.zeros(len(targets), bool), np.broadcast_to(among, len(targets))
+    ends = np.unique(targets, return_counts=True)[1].cumsum()
+    for members in np.split(targets.argsort(kind="stable"), ends[:-1])[::-1]:
+        rows = rng.permutation(members[allowed[members]])
+        held_out[rows[: round(fraction * len(members))]] = True
     return held_out
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -9,7 +10,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from iwax.audio.waveform import check_limits, join_blocks
+from iwax.audio.waveform import MAX_HOURS, check_limits, join, stream_blocks
 
 # FFmpeg gets an open file, no protocol to open another with, and no playlist format.
 _SANDBOX = {
@@ -20,6 +21,7 @@ _SANDBOX = {
 _UNKNOWN_RIFF_SIZE = 0x7FFF_0000  # programs that write to a pipe put at least this in the header
 _MAX_OGG_PAGE_BYTES = 65_307
 _CODEC_PADDING_SECONDS = 0.15
+_SECONDS_BEFORE_MEASURING = 120
 
 
 def load_audio(path: str | os.PathLike[str]) -> np.ndarray:
@@ -53,16 +55,26 @@ def load_audio(path: str | os.PathLike[str]) -> np.ndarray:
     >>> load_audio(corpus.paths[0]).shape
     (48000,)
     """
-    name = os.fspath(path)
+    return join(list(stream_audio(os.fspath(path))))
+
+
+def stream_audio(name: str) -> Iterator[np.ndarray]:
+    """Yield what :func:`load_audio` returns in pieces of a few seconds."""
     if not file_size(name):
         raise ValueError(f"{name} is empty. Replace it or leave it out.")
+    with _open(name) as media:
+        yield from stream_blocks(name, _decode_blocks(name, media))
+
+
+@contextmanager
+def _open(name: str) -> Iterator[InputContainer]:
     with Path(name).open("rb") as file:
         if _ends_inside_a_chunk(file):
             raise _truncated(name)
         file.seek(0)
         try:
             with av.open(file, "r", container_options=_SANDBOX, metadata_errors="ignore") as media:
-                return join_blocks(name, _decode_blocks(name, media))
+                yield media
         except (av.FFmpegError, OSError) as error:
             raise ValueError(
                 f"{name} is not audio, or is truncated or damaged ({error.strerror}). "
@@ -72,10 +84,9 @@ def load_audio(path: str | os.PathLike[str]) -> np.ndarray:
 
 def file_size(name: str) -> int:
     """Return the size of a regular file in bytes, or say that there is none."""
-    path = Path(name)
-    if not path.is_file():
+    if not os.path.isfile(name):  # noqa: PTH113 - pathlib is slow for a corpus's many paths
         raise FileNotFoundError(f"{name} is not a file. Give the path of a local audio file.")
-    return path.stat().st_size
+    return os.path.getsize(name)  # noqa: PTH202
 
 
 def _decode_blocks(name: str, media: InputContainer) -> Iterator[tuple[int, np.ndarray]]:
@@ -87,6 +98,8 @@ def _decode_blocks(name: str, media: InputContainer) -> Iterator[tuple[int, np.n
     decoded = reached = 0.0
     for frame in media.decode(stream):
         seconds = frame.samples / frame.sample_rate
+        if decoded <= promised + _SECONDS_BEFORE_MEASURING < decoded + seconds:
+            check_limits(name, stream.rate, stream.channels, _measure_seconds(name))
         decoded += seconds
         reached = (frame.time or 0) + seconds  # counts the gaps that a recording may have
         yield frame.sample_rate, _frame_samples(frame)
@@ -96,6 +109,18 @@ def _decode_blocks(name: str, media: InputContainer) -> Iterator[tuple[int, np.n
         missing = promised - max(decoded, reached) > _CODEC_PADDING_SECONDS
     if missing:
         raise _truncated(name)
+
+
+def _measure_seconds(name: str) -> float:
+    """Add up a file's packets as far as the limit, which is far quicker than decoding them."""
+    with _open(name) as media:
+        stream, ticks = media.streams.audio[0], 0
+        tick = float(stream.time_base or 0)
+        for packet in media.demux(stream):
+            ticks += packet.duration or 0
+            if ticks * tick > MAX_HOURS * 3600:
+                break
+        return ticks * tick
 
 
 def _frame_samples(frame: av.AudioFrame) -> np.ndarray:

@@ -4,19 +4,22 @@ import copy
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from numbers import Real
 from pathlib import Path
 from typing import Any, Protocol, Self
 
 import numpy as np
 
 from iwax._utils import check_dense_size, progress, select_rows
+from iwax.audio.decode import file_size, stream_audio
 from iwax.audio.waveform import (
     MAX_CHANNELS,
     SAMPLE_RATE,
     WINDOW_SAMPLES,
     check_limits,
     iter_windows,
-    join_blocks,
+    join,
+    stream_blocks,
 )
 from iwax.audio.workers import decode_files
 
@@ -127,10 +130,39 @@ class Audio:
         """Yield each clip as mono 16 kHz samples, before its length is fixed and any filter."""
         decoded = decode_files([clip for clip in self._clips if isinstance(clip, str)], max_samples)
         for row, clip in enumerate(self._clips):
-            if isinstance(clip, str):
-                yield next(decoded)
-            else:
-                yield join_blocks(self.name(row), [(self.sample_rate, clip)])[:max_samples]
+            waveform = next(decoded) if isinstance(clip, str) else join(list(self.stream(row)))
+            yield waveform[:max_samples]
+
+    def stream(self, row: int) -> Iterator[np.ndarray]:
+        """Yield one of :meth:`waveforms` in pieces, so that a long file is never held whole."""
+        clip = self._clips[row]
+        if isinstance(clip, str):
+            return stream_audio(clip)
+        return stream_blocks(self.name(row), [(self.sample_rate, _to_numpy(clip))])
+
+    def source_digest(self, row: int) -> bytes:
+        """Return the SHA-256 of a clip as it was given, which takes no decoding."""
+        clip = self._clips[row]
+        if isinstance(clip, str):
+            file_size(clip)  # says so if there is no file
+            with Path(clip).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").digest()
+        samples = np.ascontiguousarray(_to_numpy(clip))
+        digest = hashlib.sha256(f"{samples.dtype.str} {samples.shape} {self.sample_rate}".encode())
+        digest.update(samples.data)
+        return digest.digest()
+
+    def windows_in_place(self, *, every: bool) -> Iterator[tuple[int, Any]]:
+        """Act as :meth:`unfiltered_windows`, but leave clips on their GPU if all are on one."""
+        on_gpu = all(hasattr(clip, "detach") for clip in self._clips)
+        if not on_gpu or self.sample_rate != SAMPLE_RATE:
+            return self.unfiltered_windows(every=every)
+        length = None if every else WINDOW_SAMPLES
+        return (
+            (row, window)
+            for row, clip in enumerate(self._clips)
+            for window in iter_windows(clip[0, :length])
+        )
 
     def hashes(self) -> np.ndarray:
         """Return a number for each clip's first window, the same under any name or filter."""
@@ -142,6 +174,24 @@ class Audio:
 def as_audio(X: Any) -> Audio:
     """Return ``X`` as an :class:`Audio` view."""
     return X if isinstance(X, Audio) else Audio(X)
+
+
+def is_one_clip(X: Any) -> bool:
+    """Tell a lone path or waveform from a list of them."""
+    if isinstance(X, str | os.PathLike):
+        return True
+    is_flat = getattr(X, "ndim", None) == 1 or isinstance(X, list | tuple)
+    first = next(iter(X), None) if is_flat else None
+    return isinstance(first, Real) or (hasattr(first, "detach") and not np.ndim(first))
+
+
+def as_one_clip(clip: Any) -> Audio:
+    """Return a path, a waveform, or a list or view of one clip as a view."""
+    is_listed = isinstance(clip, Audio | list | tuple) and not is_one_clip(clip)
+    audio = as_audio(clip if is_listed else [clip])
+    if len(audio) > 1:
+        raise ValueError(f"Expected one recording, got {len(audio)}. Pass them one at a time.")
+    return audio
 
 
 def _list_clips(clips: Any) -> list[Any]:
@@ -156,7 +206,7 @@ def _list_clips(clips: Any) -> list[Any]:
     shape: Any = getattr(clips, "shape", ())
     if len(shape) > 2 and shape[1] > MAX_CHANNELS:
         raise ValueError(f"Expected audio, got features of shape {tuple(shape)}.")
-    if len(shape) == 2:
+    if len(shape) == 2 and not _can_stay_on_gpu(clips):
         clips = _to_numpy(clips)
         if clips.dtype.kind in "OU":
             raise TypeError("Expected a list of paths, got a table. Pass its column of paths.")
@@ -171,10 +221,13 @@ def _list_clips(clips: Any) -> list[Any]:
     return listed
 
 
-def _check_clip(clip: Any, row: int) -> str | np.ndarray:
+def _check_clip(clip: Any, row: int) -> Any:
     """Return an absolute path, or samples of shape (n_channels, n_samples)."""
     if isinstance(clip, str | os.PathLike):
-        return str(Path(clip).expanduser().absolute())
+        name = os.fspath(clip)  # pathlib is slow for a corpus's many paths
+        return name if os.path.isabs(name) else str(Path(name).expanduser().absolute())  # noqa: PTH117
+    if _can_stay_on_gpu(clip) and clip.ndim == 1:
+        return clip.detach()[None]
     samples = _to_numpy(clip)
     if samples.ndim == 0:
         raise TypeError(
@@ -193,6 +246,16 @@ def _check_clip(clip: Any, row: int) -> str | np.ndarray:
             f"Pass (n_samples,), or add one axis of at most {MAX_CHANNELS} channels."
         )
     return samples if samples.shape[0] <= samples.shape[1] else samples.T
+
+
+def _can_stay_on_gpu(samples: Any) -> bool:
+    """Tell whether this is a GPU's tensor that slicing alone turns into windows."""
+    return (
+        getattr(samples, "is_cuda", False)
+        and samples.is_floating_point()
+        and samples.ndim > 0
+        and samples.shape[-1] >= WINDOW_SAMPLES
+    )
 
 
 def _to_numpy(samples: Any) -> np.ndarray:

@@ -17,7 +17,7 @@ MAX_HOURS = 6
 def scale_pcm(samples: np.ndarray) -> np.ndarray:
     """Return float32 samples, with signed integer PCM scaled to [-1, 1)."""
     if samples.dtype.kind == "i":
-        return samples.astype(np.float32) / np.float32(2.0 ** (8 * samples.itemsize - 1))
+        return np.multiply(samples, 2.0 ** (1 - 8 * samples.itemsize), dtype=np.float32)
     return samples.astype(np.float32, copy=False)
 
 
@@ -36,12 +36,42 @@ def check_limits(name: str, sample_rate: float, n_channels: int, seconds: float)
         raise ValueError(f"{name} lasts over {MAX_HOURS} hours. Split it into shorter recordings.")
 
 
-def join_blocks(name: str, blocks: Iterable[tuple[float, np.ndarray]]) -> np.ndarray:
-    """Make one checked waveform of ``(sample_rate, (n_channels, n_samples))`` blocks.
-
-    Blocks are mixed and resampled as they come, so memory follows the result's size.
-    """
+def stream_blocks(name: str, blocks: Iterable[tuple[float, np.ndarray]]) -> Iterator[np.ndarray]:
+    """Turn ``(sample_rate, (n_channels, n_samples))`` blocks into checked mono 16 kHz pieces."""
     pieces: list[np.ndarray] = []
+    n_samples = 0
+    for piece in _to_mono(name, blocks):
+        pieces.append(piece)
+        n_samples += len(piece)
+        if n_samples > WINDOW_SAMPLES:  # a decoder's blocks are too small to check one by one
+            yield _check_finite(name, join(pieces))
+            pieces, n_samples = [], 0
+    if n_samples:
+        yield _check_finite(name, join(pieces))
+
+
+def join(pieces: list[np.ndarray]) -> np.ndarray:
+    """Concatenate, without copying a lone piece."""
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+
+def iter_windows(waveform: np.ndarray, length: int = WINDOW_SAMPLES) -> Iterator[np.ndarray]:
+    """Yield windows that cover a clip: a short one repeats, and the last aligns to the end."""
+    if len(waveform) < length:
+        n_whole, rest = divmod(length, len(waveform))
+        yield np.concatenate([*[waveform] * n_whole, waveform[:rest]])
+        return
+    for start in window_starts(len(waveform), length):
+        yield waveform[start : start + length]
+
+
+def window_starts(n_samples: int, length: int = WINDOW_SAMPLES) -> list[int]:
+    """Return the first sample of each of :func:`iter_windows`."""
+    last = max(0, n_samples - length)
+    return [*range(0, last, length), last]
+
+
+def _to_mono(name: str, blocks: Iterable[tuple[float, np.ndarray]]) -> Iterator[np.ndarray]:
     seconds = 0.0
     for rate, run in groupby(blocks, key=lambda block: block[0]):
         resampler = None
@@ -53,24 +83,16 @@ def join_blocks(name: str, blocks: Iterable[tuple[float, np.ndarray]]) -> np.nda
             if rate != SAMPLE_RATE:
                 resampler = resampler or soxr.ResampleStream(rate, SAMPLE_RATE, 1)
                 mono = resampler.resample_chunk(np.ascontiguousarray(mono))
-            pieces.append(mono)
+            yield mono
         if resampler:
-            pieces.append(resampler.resample_chunk(np.empty(0, np.float32), last=True))
+            yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
     if not seconds:
         raise ValueError(f"{name} holds no audio samples. Replace it or leave it out.")
-    waveform = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-    if not len(waveform):  # less than half a sample at 16 kHz
-        waveform = samples.mean(keepdims=True)[0]
+    if seconds * SAMPLE_RATE < 0.5:  # the resampler gave nothing
+        yield samples.mean(keepdims=True)[0]
+
+
+def _check_finite(name: str, waveform: np.ndarray) -> np.ndarray:
     if not np.isfinite(waveform).all():
         raise ValueError(f"{name} holds NaN or infinite samples. Repair it or leave it out.")
     return waveform
-
-
-def iter_windows(waveform: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield windows that cover a clip: a short one repeats, and the last aligns to the end."""
-    last_start = len(waveform) - WINDOW_SAMPLES
-    if last_start < 0:
-        yield np.tile(waveform, WINDOW_SAMPLES // len(waveform) + 1)[:WINDOW_SAMPLES]
-        return
-    for start in [*range(0, last_start, WINDOW_SAMPLES), last_start]:
-        yield waveform[start : start + WINDOW_SAMPLES]

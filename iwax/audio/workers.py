@@ -1,43 +1,61 @@
 """Decode many files in order, in worker processes when the job repays starting them."""
 
 import multiprocessing
+import os
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Future
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from iwax.audio.decode import file_size, load_audio
+from iwax.audio.waveform import scale_pcm
 
-# Starting a worker costs about as much as decoding this much FLAC.
-_BYTES_PER_WORKER = 32 * 2**20
+# Starting the workers takes about as long as decoding this much FLAC.
+_MIN_BYTES = 16 * 2**20
 _BYTES_PER_TASK = 2**20
 _MAX_WORKERS = 16
+_IDLE_SECONDS = 20
 
 
 def decode_files(paths: Sequence[str], max_samples: int | None) -> Iterator[np.ndarray]:
     """Yield each file's waveform, cut to ``max_samples``, holding only a few at a time."""
-    # Imported here because the workers import this module and have no use for joblib.
-    from joblib import cpu_count
-    from joblib.externals.loky import ProcessPoolExecutor
-
     sizes = [file_size(path) for path in paths]  # a missing file stops the job before it starts
-    n_workers = min(sum(sizes) // _BYTES_PER_WORKER, len(paths), _MAX_WORKERS)
-    if n_workers < 2 or cpu_count() < 2 or multiprocessing.current_process().daemon:
+    n_workers = _count_workers() if len(paths) > 1 and sum(sizes) >= _MIN_BYTES else 0
+    if n_workers < 2:
         yield from (load_audio(path)[:max_samples] for path in paths)
         return
 
-    # Loky, unlike multiprocessing, does not run the user's script again in each worker.
-    # joblib.Parallel would decode ahead of a slow reader without limit.
-    n_workers = min(n_workers, cpu_count())
+    pool = _pool(n_workers, os.getpid())
     pending: deque[Future[list[np.ndarray]]] = deque()
-    with ProcessPoolExecutor(n_workers, env={"OPENBLAS_NUM_THREADS": "1"}) as pool:
+    try:
         for task in _split_by_size(paths, sizes):
             pending.append(pool.submit(_decode_task, task, max_samples))
             if len(pending) > 2 * n_workers:
-                yield from pending.popleft().result()
+                yield from map(scale_pcm, pending.popleft().result())
         while pending:
-            yield from pending.popleft().result()
+            yield from map(scale_pcm, pending.popleft().result())
+    except BrokenExecutor:
+        _pool.cache_clear()
+        raise
+
+
+def _count_workers() -> int:
+    from joblib import cpu_count  # the workers import this module, and have no use for joblib
+
+    return 0 if multiprocessing.current_process().daemon else min(cpu_count(), _MAX_WORKERS)
+
+
+@cache
+def _pool(n_workers: int, _process: int) -> Any:
+    """Return this process's workers, which start at need and leave when idle."""
+    # Loky, unlike multiprocessing, does not run the user's script again in each worker.
+    # joblib.Parallel would decode ahead of a slow reader without limit.
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    return ProcessPoolExecutor(n_workers, timeout=_IDLE_SECONDS, env={"OPENBLAS_NUM_THREADS": "1"})
 
 
 def _split_by_size(paths: Sequence[str], sizes: list[int]) -> Iterator[Sequence[str]]:
@@ -50,4 +68,10 @@ def _split_by_size(paths: Sequence[str], sizes: list[int]) -> Iterator[Sequence[
 
 
 def _decode_task(paths: Sequence[str], max_samples: int | None) -> list[np.ndarray]:
-    return [load_audio(path)[:max_samples].copy() for path in paths]
+    return [_shrink(load_audio(path)[:max_samples]) for path in paths]
+
+
+def _shrink(waveform: np.ndarray) -> np.ndarray:
+    """Return 16-bit audio as such, which halves the traffic to the one reading process."""
+    pcm = (waveform.clip(-1, 1) * 2**15).clip(max=2**15 - 1).astype(np.int16)
+    return pcm if scale_pcm(pcm).tobytes() == waveform.tobytes() else waveform.copy()

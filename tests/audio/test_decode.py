@@ -1,6 +1,7 @@
 import hashlib
 import http.server
 import threading
+import tracemalloc
 
 import av
 import numpy as np
@@ -158,3 +159,22 @@ def test_asvspoof_2021_files_decode_exactly(real_data):
     for name, n_samples, digest in expected.itertuples(index=False):
         pcm = (load_audio(folder / name) * 32768).astype("<i2")
         assert (len(pcm), hashlib.sha256(pcm).hexdigest()) == (n_samples, digest)
+
+
+def test_a_file_that_hides_its_length_is_refused_before_it_fills_memory(tmp_path):
+    path = tmp_path / "long.aac"
+    with av.open(str(path), "w", format="adts") as media:
+        stream = media.add_stream("aac", rate=8000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.zeros((1, 480_000), "f4"), "fltp", "mono")
+        frame.sample_rate = 8000
+        media.mux([*stream.encode(frame), *stream.encode()])
+    minute = path.read_bytes()
+    path.write_bytes(3 * minute)
+    assert len(load_audio(path)) / 16_000 == pytest.approx(180, abs=1)
+    path.write_bytes(400 * minute)
+    tracemalloc.start()
+    with pytest.raises(ValueError, match=r"long\.aac lasts over 6 hours"):
+        load_audio(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50 * 2**20

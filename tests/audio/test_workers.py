@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(joblib.cpu_count() < 2, reason="workers need two
 
 @pytest.fixture
 def only_workers_decode(monkeypatch):
-    monkeypatch.setattr(workers, "_BYTES_PER_WORKER", 1)
+    monkeypatch.setattr(workers, "_MIN_BYTES", 1)
     monkeypatch.setattr(workers, "_MAX_WORKERS", 2)
     monkeypatch.setattr(workers, "load_audio", None)  # the workers import their own
 
@@ -38,7 +38,7 @@ import joblib
 
 def count(paths):
     from iwax.audio import workers
-    workers._BYTES_PER_WORKER, workers._MAX_WORKERS, workers.load_audio = 1, 2, None
+    workers._MIN_BYTES, workers._MAX_WORKERS, workers.load_audio = 1, 2, None
     return sum(map(len, workers.decode_files(paths, 10)))
 
 print("started")
