@@ -2,13 +2,15 @@ import os
 from pathlib import Path
 
 import hypothesis
-import matplotlib
+import matplotlib.pyplot as plt
 import pytest
+import threadpoolctl
 import torch
 import transformers
 from sklearn.pipeline import make_pipeline
 
 from iwax import IWAXClassifier, SincBandFilter, W2V2Extractor
+from iwax._utils import import_extra
 from iwax.datasets import make_spoofing_corpus
 from iwax.nn.fused import _Fused
 
@@ -16,7 +18,11 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, max_examples=40, deadline=None, database=None
 )
 hypothesis.settings.load_profile("seeded")
-matplotlib.use("agg")
+plt.switch_backend("agg")
+if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has a core, and threads would fight over them
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+    threadpoolctl.threadpool_limits(1)
 
 TINY = {
     "hidden_size": 32,
@@ -96,3 +102,17 @@ def forward_passes(monkeypatch):
 
     monkeypatch.setattr(_Fused, "__call__", counted)
     return sizes
+
+
+@pytest.fixture(scope="session")
+def torchaudio():
+    try:
+        return import_extra("torchaudio", "This test")
+    except ImportError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")

@@ -17,11 +17,11 @@ from iwax.extractor.engine import PRECISIONS
 from iwax.extractor.features import FrameFeatures
 from iwax.extractor.leakage import check_not_a_fold
 from iwax.extractor.module import LazyBackbone
-from iwax.extractor.readout import Readout, check_readout, read_out
+from iwax.extractor.readout import Readout, ReadOuts, check_readout
 from iwax.nn.aasist import ENCODERS
-from iwax.nn.backbone import cpu_weights
 from iwax.nn.devices import resolve_device
 from iwax.nn.tuning import TunableSystem
+from iwax.nn.weights import cpu_weights
 from iwax.training import FineTune
 from iwax.training.clips import prepare_clips
 
@@ -57,6 +57,12 @@ class W2V2Extractor(TransformerMixin, LazyBackbone):
     batch_size : "auto" or int, default="auto"
         Windows in a forward pass on a GPU, where "auto" is 128. It halves whenever memory runs
         out. A CPU takes one window at a time, which is fastest there.
+    torch_compile : "auto" or bool, default="auto"
+        Whether to compile the layer norms. "auto" does on a GPU, once it has been asked for
+        100,000 windows. Without a compiler it warns and goes on.
+    cache_dir : str or path-like, default=None
+        A folder that keeps the frames, so that a clip passes the network once for each filter.
+        Processes that share it also share the work. It takes up to 1 MB a window for XLS-R.
     allow_tuned_clips : bool, default=False
         Whether the clips that it was fine-tuned on may count as held out, in the classifier's
         analyses and in cross-validation. Their scores are far too good.
@@ -92,6 +98,8 @@ class W2V2Extractor(TransformerMixin, LazyBackbone):
         device: str | torch.device = "auto",
         precision: str = "auto",
         batch_size: Literal["auto"] | int = "auto",
+        torch_compile: Literal["auto"] | bool = "auto",
+        cache_dir: str | os.PathLike[str] | None = None,
         allow_tuned_clips: bool = False,
     ) -> None:
         super().__init__()
@@ -104,6 +112,8 @@ class W2V2Extractor(TransformerMixin, LazyBackbone):
         self.device = device
         self.precision = precision
         self.batch_size = batch_size
+        self.torch_compile = torch_compile
+        self.cache_dir = cache_dir
         self.allow_tuned_clips = allow_tuned_clips
 
     def fit(
@@ -175,8 +185,8 @@ class W2V2Extractor(TransformerMixin, LazyBackbone):
         check_not_a_fold(features)
         sums = np.zeros((len(features), features.shape[2]), np.float32)
         counts = np.zeros((len(features), 1), np.float32)
-        for rows, vectors in features.iter_windows(lambda frames: read_out(frames, readout)):
-            np.add.at(sums, rows, vectors)
+        for rows, vectors in features.iter_windows(ReadOuts((readout,))):
+            np.add.at(sums, rows, vectors[:, 0])
             np.add.at(counts, rows, 1)
         sums /= counts
         return sums
@@ -203,7 +213,10 @@ class W2V2Extractor(TransformerMixin, LazyBackbone):
         if self.readout is not None:
             check_readout(self.readout)
         check_option("standardize", self.standardize, ["auto", True, False])
+        check_option("torch_compile", self.torch_compile, ["auto", True, False])
         check_option("precision", self.precision, PRECISIONS)
+        if not isinstance(self.cache_dir, str | os.PathLike | None):
+            raise TypeError(f"cache_dir must be a folder or None, got {self.cache_dir!r}.")
         if self.batch_size != "auto":
             check_count("batch_size", self.batch_size)
 

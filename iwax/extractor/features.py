@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -9,7 +11,9 @@ from torch import Tensor
 
 from iwax._utils import check_dense_size, select_rows
 from iwax.audio import SAMPLE_RATE, Audio, SincBandFilter, as_audio
-from iwax.extractor.readout import Readout, check_readout, read_out
+from iwax.extractor.cache import CachedRead, Variant
+from iwax.extractor.engine import Batches
+from iwax.extractor.readout import Readout, ReadOuts, check_readout
 from iwax.nn.backbone import count_frames, frame_geometry
 
 if TYPE_CHECKING:
@@ -22,8 +26,8 @@ class FrameFeatures:
     """Frames of shape (n_clips, n_frames, n_channels), computed when they are read.
 
     :meth:`W2V2Extractor.transform` returns this view. It holds audio, not features: each read
-    runs the network in batches and reduces the frames on the device. Reads cover each clip's
-    first window, except for :meth:`iter_windows`.
+    runs the network in batches and reduces the frames on the device, unless the extractor's
+    cache has them. Reads cover each clip's first window, except for :meth:`iter_windows`.
 
     An integer index gives one clip's frames. A slice, mask or array of rows gives another view.
     ``np.asarray`` gives them all, up to 1 GiB. Reading raises a ``RuntimeError`` once the
@@ -47,6 +51,7 @@ class FrameFeatures:
         self.extractor = extractor
         self._signature = extractor._signature()
         self._band_filter: SincBandFilter | None = None
+        self._cache_dir = extractor.cache_dir
         network = extractor.network
         self._n_channels = network.config.hidden_size
         self.times = frame_times(count_frames(network), *frame_geometry(network.config))
@@ -105,7 +110,7 @@ class FrameFeatures:
         vectors : ndarray of shape (n_clips, n_channels)
         """
         check_readout(readout)
-        return self.read(lambda frames: read_out(frames, readout))
+        return self.read(ReadOuts((readout,)))[:, 0]
 
     def channels(self, channels: Sequence[int]) -> np.ndarray:
         """Return the trajectories of some channels.
@@ -135,16 +140,29 @@ class FrameFeatures:
         -------
         values : ndarray of shape (n_clips, ...)
         """
-        values = None
-        for rows, batch in self._batches(reduce, every=False):
-            if values is None:
-                values = np.empty((len(self), *batch.shape[1:]), batch.dtype)
-            values[rows] = batch
-        if values is None:
-            raise ValueError("This view has no clips to read. Select at least one.")
-        return values
+        return self._collect(self._batches(reduce, every=False))
 
-    def iter_windows(self, reduce: Reducer) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def read_bands(
+        self, bands: Sequence[tuple[float, float]], readout: Readout = "mean"
+    ) -> np.ndarray:
+        """Return the read-out of each band, as :meth:`in_band` gives it, from one decoding.
+
+        Parameters
+        ----------
+        bands : sequence of (low_hz, high_hz)
+            The cutoffs.
+        readout : "mean" or float, default="mean"
+            As for :meth:`read_out`.
+
+        Returns
+        -------
+        vectors : ndarray of shape (n_clips, n_bands, n_channels)
+        """
+        check_readout(readout)
+        filters = [SincBandFilter(*band).fit() for band in bands]
+        return self._collect(self._run(ReadOuts((readout,)), filters, every=False))[:, :, 0]
+
+    def iter_windows(self, reduce: Reducer) -> Batches:
         """Read every window of every clip, in order. A clip's last window aligns to its end.
 
         Parameters
@@ -177,15 +195,50 @@ class FrameFeatures:
         view._band_filter = SincBandFilter(low_hz, high_hz).fit()
         return view
 
-    def _prepare(self, windows: Tensor) -> Tensor:
+    def _prepare(self, band_filter: SincBandFilter | None, windows: Tensor) -> Tensor:
         windows = self.extractor._standardized(self.audio.apply_filters(windows))
-        return windows if self._band_filter is None else self._band_filter(windows)
+        return windows if band_filter is None else band_filter(windows)
 
-    def _batches(
-        self, reduce: Reducer, *, every: bool, for_backend: bool = False
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        engine = self.extractor._engine_for(self._signature, for_backend)
-        return engine.run(self.audio, self._prepare, reduce, every=every)
+    def _collect(self, batches: Batches) -> np.ndarray:
+        values = None
+        for rows, batch in batches:
+            if values is None:
+                values = np.empty((len(self), *batch.shape[1:]), batch.dtype)
+            values[rows] = batch
+        if values is None:
+            raise ValueError("This view has no clips to read. Select at least one.")
+        return values
+
+    def _batches(self, reduce: Reducer, *, every: bool, for_backend: bool = False) -> Batches:
+        batches = self._run(reduce, [self._band_filter], every=every, for_backend=for_backend)
+        return ((rows, values[:, 0]) for rows, values in batches)
+
+    def _run(
+        self,
+        reduce: Reducer,
+        band_filters: Sequence[SincBandFilter | None],
+        *,
+        every: bool,
+        for_backend: bool = False,
+    ) -> Batches:
+        """Yield rows, and values of shape (batch, len(band_filters), ...)."""
+        extractor, audio = self.extractor, self.audio
+        for_backend = for_backend and hasattr(extractor.network, "prompts")  # else it is the same
+        engine = extractor._engine_for(self._signature, for_backend)
+        if self._cache_dir is None or for_backend:
+            prepares = [partial(self._prepare, band) for band in band_filters]
+            return engine.run(audio, prepares, reduce, audio.windows_in_place(every=every))
+        recipe = [extractor._identity(self._signature), [f.kernel.tolist() for f in audio.filters]]
+        variants = [
+            Variant(
+                partial(self._prepare, band), [*recipe, band and band.kernel.tolist()], not band
+            )
+            for band in band_filters
+        ]
+        folder = Path(self._cache_dir).expanduser().absolute()
+        return iter(
+            CachedRead(folder, engine, audio, variants, self.shape[1:], reduce, every=every)
+        )
 
 
 def frame_times(n_frames: int, width: int = 400, hop: int = 320) -> np.ndarray:

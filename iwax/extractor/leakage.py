@@ -1,5 +1,6 @@
 """Keep the clips that a front-end was tuned on from passing for held-out ones."""
 
+from collections.abc import Sized
 from typing import TypeGuard
 
 import numpy as np
@@ -19,6 +20,14 @@ def guarded(features: object) -> TypeGuard[FrameFeatures]:
         and hasattr(features.extractor, "tuned_hashes_")
         and not features.extractor.allow_tuned_clips
     )
+
+
+def find_tuned(features: Sized) -> tuple[np.ndarray, np.ndarray]:
+    """Return a mask of the clips that were tuned on, and the hashes of the other tuned clips."""
+    if not guarded(features):
+        return np.zeros(len(features), bool), np.empty(0, np.uint64)
+    hashes, known = features.audio.hashes(), features.extractor.tuned_hashes_
+    return np.isin(hashes, known), np.setdiff1d(known, hashes)
 
 
 def check_unseen(features: object, off_limits: np.ndarray) -> None:

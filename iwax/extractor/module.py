@@ -14,6 +14,7 @@ from iwax.extractor.engine import Engine
 from iwax.nn import backbone
 from iwax.nn.devices import resolve_device, usable_device
 from iwax.nn.fused import inference_copy
+from iwax.nn.weights import cpu_weights, digest, fingerprint
 
 
 class LazyBackbone(BaseEstimator, torch.nn.Module):
@@ -25,11 +26,13 @@ class LazyBackbone(BaseEstimator, torch.nn.Module):
     device: str | torch.device
     precision: str
     batch_size: int | str
+    torch_compile: bool | str
 
     # Set when the weights load.
     _preprocessor_standardizes: bool | None = None
     _checkpoint_fingerprint: bytes | None = None
     _engine: tuple[object, Engine] | None = None
+    _digest: tuple[object, str] | None = None
 
     @property
     def network(self) -> Any:
@@ -75,7 +78,24 @@ class LazyBackbone(BaseEstimator, torch.nn.Module):
         return backbone.standardize(waveforms) if self._standardizes() else waveforms
 
     def _signature(self) -> tuple[bytes, bool]:
-        return backbone.fingerprint(self.network), self._standardizes()
+        return fingerprint(self.network), self._standardizes()
+
+    def _count_edits(self) -> int:
+        """Count in-place edits, which shows even a swap of values that the fingerprint misses."""
+        return sum(parameter._version for parameter in self.network.parameters())
+
+    def _identity(self, signature: tuple[bytes, bool]) -> list[Any]:
+        """Describe all of the extractor that decides its features, for the cache."""
+        network = self.network
+        state = signature, self._count_edits()
+        if self._digest is None or self._digest[0] != state:
+            self._digest = state, digest(network)
+        return [
+            self._digest[1],
+            signature[1],
+            backbone.describe_config(network.config),
+            repr(network),
+        ]
 
     def _engine_for(self, signature: tuple[bytes, bool], for_backend: bool) -> Engine:
         if signature != self._signature():
@@ -83,8 +103,8 @@ class LazyBackbone(BaseEstimator, torch.nn.Module):
                 "The extractor's weights or settings changed after this view was made. "
                 "Call transform again."
             )
-        settings = self.network.device, self.precision, self.batch_size
-        key = (signature, for_backend, settings)
+        settings = self.network.device, self.precision, self.batch_size, self.torch_compile
+        key = (signature, self._count_edits(), for_backend, settings)
         if self._engine is None or self._engine[0] != key:
             make_copy = partial(inference_copy, self.network, for_backend=for_backend)
             self._engine = key, Engine(make_copy, *settings)
@@ -103,7 +123,7 @@ class LazyBackbone(BaseEstimator, torch.nn.Module):
             checkpoint = os.fspath(self.checkpoint)
             self._adopt(backbone.load_backbone(checkpoint, int(self.n_layers)), device)
             self._preprocessor_standardizes = backbone.expects_standardized_input(checkpoint)
-            self._checkpoint_fingerprint = backbone.fingerprint(self.network)
+            self._checkpoint_fingerprint = fingerprint(self.network)
 
     def _adopt(self, network: torch.nn.Module, device: torch.device) -> None:
         with torch.inference_mode(False):
@@ -129,10 +149,14 @@ class LazyBackbone(BaseEstimator, torch.nn.Module):
         self._load()
         super()._load_from_state_dict(*args, **kwargs)
 
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._engine = None  # after to("cpu"), its copies must not stay on the GPU
+        return super()._apply(*args, **kwargs)
+
     def __setattr__(self, name: str, value: Any) -> None:
         if self._is_loaded:
             if name in {"checkpoint", "n_layers"} and str(value) != str(getattr(self, name)):
-                if backbone.fingerprint(self.network) != self._checkpoint_fingerprint:
+                if fingerprint(self.network) != self._checkpoint_fingerprint:
                     raise ValueError(
                         f"Changing {name} would drop this extractor's trained or restored "
                         "weights. Make a new W2V2Extractor instead."
@@ -147,12 +171,12 @@ class LazyBackbone(BaseEstimator, torch.nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         # The network itself does not pickle, and CUDA tensors would not open on a CPU.
-        state = super().__getstate__() | {"_modules": {}, "_engine": None}
+        state = super().__getstate__() | {"_modules": {}, "_engine": None, "_digest": None}
         if self._is_loaded:
             network = self.network
             state["network"] = {
                 "config": backbone.describe_config(network.config),
-                "weights": backbone.cpu_weights(network),
+                "weights": cpu_weights(network),
                 "frozen": {name for name, p in network.named_parameters() if not p.requires_grad},
                 "device": network.device,
             }

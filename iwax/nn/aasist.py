@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,8 +11,8 @@ from torch import Tensor, nn
 
 from iwax.audio import SAMPLE_RATE
 from iwax.audio.filter import sinc_kernel
-from iwax.nn.backbone import load_strictly
 from iwax.nn.graph import GraphBackend
+from iwax.nn.weights import load_strictly
 
 _CHANNELS = (1, 32, 32, 64, 64, 64, 64)
 _LIGHT_CHANNELS = (1, 32, 32, 24, 24, 24, 24)
@@ -48,8 +49,12 @@ def _encoder(
     channels: tuple[int, ...], kernel: tuple[int, int], pools: list[tuple[int, int] | None]
 ) -> nn.Sequential:
     blocks = map(_ResidualBlock, pairwise(channels), [kernel] * len(pools), pools)
-    # Channels-last weights keep every activation in the layout that convolutions are fastest on.
-    return nn.Sequential(*map(nn.Sequential, blocks)).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return _channels_last(nn.Sequential(*map(nn.Sequential, blocks)))
+
+
+def _channels_last(module: Any) -> Any:
+    """Keep every activation in the layout that convolutions are fastest on."""
+    return module.to(memory_format=torch.channels_last)
 
 
 def _peaks(image: Tensor) -> tuple[Tensor, Tensor]:
@@ -125,5 +130,5 @@ def restore_aasist(weights: Mapping[str, Tensor], width: int | None = None) -> G
         else:
             network = ENCODERS["projected" if "LL.weight" in weights else "iwax"](width)
     load_strictly(network, weights)
-    network.get_submodule("encoder").to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    _channels_last(network.encoder)
     return network.eval()

@@ -1,8 +1,8 @@
-"""Load, rebuild, run and fingerprint a ``transformers`` network of the wav2vec 2.0 family."""
+"""Load, rebuild and run a ``transformers`` network of the wav2vec 2.0 family."""
 
-import hashlib
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from transformers import AutoConfig, AutoModel, Wav2Vec2FeatureExtractor
 
 from iwax.audio import WINDOW_SAMPLES
 from iwax.nn.prompts import WaveletPrompts, run_prompted
+from iwax.nn.weights import load_strictly
 
 FAMILY = ("wav2vec2", "wavlm", "hubert", "unispeech-sat", "data2vec-audio")
 
@@ -23,6 +24,25 @@ _PLAIN: dict[str, Any] = {
     "layerdrop": 0.0,
     "add_adapter": False,
 }
+
+# From the names of fairseq and of older releases of transformers.
+_RENAMES = {
+    r"(conv_layers\.\d+)\.0\.": r"\1.conv.",
+    r"(conv_layers\.\d+)\.2(\.1)?\.": r"\1.layer_norm.",
+    r"^layer_norm\.": "feature_projection.layer_norm.",
+    r"^post_extract_proj\.": "feature_projection.projection.",
+    r"\.pos_conv\.0\.": ".pos_conv_embed.conv.",
+    r"\.weight_g$": ".parametrizations.weight.original0",
+    r"\.weight_v$": ".parametrizations.weight.original1",
+    r"\.self_attn_layer_norm\.": ".layer_norm.",
+    r"\.self_attn\.": ".attention.",
+    r"\.fc1\.": ".feed_forward.intermediate_dense.",
+    r"\.fc2\.": ".feed_forward.output_dense.",
+    r"\.grep_linear\.": ".gru_rel_pos_linear.",
+    r"\.grep_a$": ".gru_rel_pos_const",
+    r"\.relative_attention_bias\.": ".rel_attn_embed.",
+}
+_PRETRAINING_ONLY = ("mask_emb", "masked_spec_embed", "quantizer.", "project_q.", "final_proj.")
 
 
 def load_config(checkpoint: str) -> Any:
@@ -67,42 +87,33 @@ def load_backbone(checkpoint: str, n_layers: int) -> torch.nn.Module:
 def build_backbone(fields: dict[str, Any], weights: dict[str, torch.Tensor]) -> torch.nn.Module:
     """Build a network on the CPU, in eval mode, around its own copy of ``weights``."""
     with torch.inference_mode(False), torch.device("meta"):
-        config = _make_config(fields)
-        network = AutoModel.from_config(config, trust_remote_code=False)
+        network = empty_backbone(fields)
+        config = network.config
         if "prompts.plain" in weights:
             sizes = (weights[f"prompts.{kind}"].shape[1] for kind in ("plain", "wavelet"))
             network.prompts = WaveletPrompts(config.num_hidden_layers, config.hidden_size, *sizes)
     load_strictly(network, weights)
+    return network
+
+
+def empty_backbone(fields: dict[str, Any]) -> Any:
+    """Build a network whose weights are yet to be loaded."""
+    network = AutoModel.from_config(_make_config(fields), trust_remote_code=False)
     # Otherwise training marks the waveform as needing a gradient, which fails if it has one
     # and else runs the backward pass through every frozen layer.
     network.feature_extractor._requires_grad = False
     return network.eval()
 
 
-def load_strictly(network: torch.nn.Module, weights: Mapping[str, torch.Tensor]) -> None:
-    """Give a network its own copy of ``weights``, or name the tensors that do not fit."""
-    shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
-    faults = {
-        "missing": shapes.keys() - weights.keys(),
-        "unexpected": weights.keys() - shapes.keys(),
-        "misshapen": {
-            name for name in shapes.keys() & weights.keys() if weights[name].shape != shapes[name]
-        },
-    }
-    if found := [
-        f"{len(names)} {fault}, such as {min(names)}" for fault, names in faults.items() if names
-    ]:
-        raise ValueError(
-            f"The tensors do not fit: {'; '.join(found)}. Download or export them again."
-        )
-    with torch.inference_mode(False):  # tensors made under it could never be trained
-        copies = {name: tensor.detach().to("cpu", copy=True) for name, tensor in weights.items()}
-        network.load_state_dict(copies, assign=True)
-
-
-def cpu_weights(network: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """Return a state dict that opens on any machine."""
-    return {name: tensor.cpu() for name, tensor in network.state_dict().items()}
+def rename_published(weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Return a backbone's tensors under today's ``transformers`` names."""
+    renamed = {}
+    for name, tensor in weights.items():
+        for pattern, replacement in _RENAMES.items():
+            name = re.sub(pattern, replacement, name)
+        if not name.startswith(_PRETRAINING_ONLY):
+            renamed[name] = tensor
+    return renamed
 
 
 def standardize(waveforms: torch.Tensor) -> torch.Tensor:
@@ -146,19 +157,6 @@ def expects_standardized_input(checkpoint: str) -> bool | None:
         return bool(Wav2Vec2FeatureExtractor.from_pretrained(checkpoint).do_normalize)
     except OSError:
         return True if Path(checkpoint).is_dir() else None
-
-
-def fingerprint(network: torch.nn.Module) -> bytes:
-    """Digest the weights, the same on any device and about as fast as reading them.
-
-    Version counters would miss a change made through ``.data``. The sum of a tensor's bits
-    notices a single value changing, and a sample of them notices a reordering.
-    """
-    digests = []
-    for parameter in network.parameters():
-        bits = parameter.detach().float().reshape(-1).view(torch.int32)
-        digests += [bits.sum(0, keepdim=True, dtype=torch.int32), bits[:: len(bits) // 61 + 1]]
-    return hashlib.sha256(torch.cat(digests).cpu().numpy().tobytes()).digest()
 
 
 def frame_geometry(config: Any) -> tuple[int, int]:

@@ -1,4 +1,9 @@
-"""From a ``device`` setting to a device of this machine."""
+"""Where a network runs, and in which modes."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -23,4 +28,32 @@ def usable_device(device: str | torch.device) -> torch.device:
         return asked
     if not torch.cuda.is_available() or (asked.index or 0) >= torch.cuda.device_count():
         return torch.device("cpu")
-    return torch.device("cuda", torch.cuda.current_device()) if asked.index is None else asked
+    if asked.index is not None:
+        return asked
+    # torchrun and accelerate launch number the processes of a machine.
+    index = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+    return torch.device("cuda", max(0, index) % torch.cuda.device_count())
+
+
+@contextmanager
+def true_float32() -> Iterator[None]:
+    """Keep cuDNN from running float32 convolutions and LSTMs with 10-bit fractions, its default."""
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
+
+
+@contextmanager
+def evaluating(network: torch.nn.Module) -> Iterator[None]:
+    """Run without dropout for a while, whatever mode the user left the network in."""
+    modes = {module: module.training for module in network.modules()}
+    network.eval()
+    try:
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode

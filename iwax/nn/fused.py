@@ -7,14 +7,14 @@ nothing is transposed around a layer norm.
 import copy
 import math
 from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from iwax.nn.backbone import count_frames, is_pre_norm, stock_frames
+from iwax.nn.norms import Norm
 from iwax.nn.prompts import run_prompted
 
 Forward = Callable[[Tensor], Tensor]
@@ -35,7 +35,7 @@ def inference_copy(network: Any, dtype: torch.dtype, *, for_backend: bool = Fals
     else:
         steps += layers
     if is_pre_norm(network):
-        steps.append(_Norm(network.encoder.layer_norm, dtype))
+        steps.append(Norm(network.encoder.layer_norm, dtype))
     return _Fused(steps)
 
 
@@ -83,11 +83,11 @@ def _stem_steps(network: Any, dtype: torch.dtype) -> list[Forward]:
     steps: list[Forward] = [
         _FirstConvolution(first, dtype),
         *(_Convolution(layer, dtype) for layer in others),
-        _Norm(projection.layer_norm, dtype),
-        _Linear([projection.projection], dtype),
+        Norm(projection.layer_norm, dtype),
+        _Linear.of([projection.projection], dtype),
         _AddPosition(encoder.pos_conv_embed.conv, dtype, count_frames(network)),
     ]
-    return steps if is_pre_norm(network) else [*steps, _Norm(encoder.layer_norm, dtype)]
+    return steps if is_pre_norm(network) else [*steps, Norm(encoder.layer_norm, dtype)]
 
 
 class _Fused:
@@ -100,28 +100,25 @@ class _Fused:
         return hidden
 
 
-class _Norm:
-    def __init__(self, norm: Any, dtype: torch.dtype) -> None:
-        self.weight, self.bias, self.eps = norm.weight.to(dtype), norm.bias.to(dtype), norm.eps
-
-    def __call__(self, hidden: Tensor) -> Tensor:
-        return F.layer_norm(hidden, self.weight.shape, self.weight, self.bias, self.eps)
-
-
 class _Linear:
-    """One matrix product for one or more linear layers that read the same input."""
+    """A linear layer, perhaps with GELU after it, in one kernel."""
 
-    def __init__(self, layers: list[Any], dtype: torch.dtype, *, gelu: bool = False) -> None:
-        weights = [layer.weight.to(dtype) for layer in layers]
-        self.weight = torch.cat(weights) if len(weights) > 1 else weights[0]
-        self.bias = torch.cat([layer.bias for layer in layers]).to(dtype)
-        self.gelu = gelu
+    def __init__(
+        self, weight: Tensor, bias: Tensor, dtype: torch.dtype, gelu: bool = False
+    ) -> None:
+        self.weight, self.bias, self.gelu = weight.to(dtype).contiguous(), bias.to(dtype), gelu
         # F.linear goes to MKL, which runs at half of oneDNN's speed on AMD processors.
         self.onednn = (
             self.weight.is_cpu and dtype == torch.float32 and torch.backends.mkldnn.is_available()
         )
         if self.onednn:
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 201)
+
+    @classmethod
+    def of(cls, layers: list[Any], dtype: torch.dtype, *, gelu: bool = False) -> Self:
+        """Join layers that read the same input."""
+        weight = torch.cat([layer.weight for layer in layers]) if layers[1:] else layers[0].weight
+        return cls(weight, torch.cat([layer.bias for layer in layers]), dtype, gelu)
 
     def __call__(self, hidden: Tensor) -> Tensor:
         if self.onednn:
@@ -148,7 +145,7 @@ class _FirstConvolution:
         self.dtype, self.stride = dtype, conv.stride[0]
         self.padding = 8 - conv.kernel_size[0] % 8  # tensor cores want multiples of 8
         self.weight = F.pad(conv.weight[:, 0], (0, self.padding))
-        self.norm = _Norm(norm, dtype)
+        self.norm = Norm(norm, dtype)
         self.normalizes_over_time = isinstance(norm, torch.nn.GroupNorm)
         if not self.normalizes_over_time:
             affine = self.weight.double().cpu()
@@ -159,9 +156,7 @@ class _FirstConvolution:
             coordinates = (coordinates / scale).to(self.weight)
             self.to_basis = F.pad(coordinates[:, :-1], (0, 1)), coordinates[:, -1].contiguous()
             weight = scale * basis.to(self.weight) * norm.weight[:, None]
-            self.from_basis = _Linear(
-                [SimpleNamespace(weight=weight.contiguous(), bias=norm.bias)], dtype, gelu=True
-            )
+            self.from_basis = _Linear(weight, norm.bias, dtype, gelu=True)
 
     def __call__(self, windows: Tensor) -> Tensor:
         patches = F.pad(windows, (0, self.padding)).unfold(1, self.weight.shape[1], self.stride)
@@ -187,12 +182,14 @@ class _Convolution:
         self.weight = conv.weight[:, :, None].to(dtype, memory_format=torch.channels_last)
         self.bias = None if conv.bias is None else conv.bias.to(dtype)
         self.stride = (1, conv.stride[0])
-        self.norm = _Norm(layer.layer_norm, dtype) if hasattr(layer, "layer_norm") else None
+        self.finish: Forward = _gelu_
+        if hasattr(layer, "layer_norm"):  # cuDNN would add the bias in a pass of its own
+            self.finish = Norm(layer.layer_norm, dtype, offset=self.bias, gelu=True)
+            self.bias = None
 
     def __call__(self, hidden: Tensor) -> Tensor:
         image = F.conv2d(hidden[:, None].permute(0, 3, 1, 2), self.weight, self.bias, self.stride)
-        hidden = image.permute(0, 2, 3, 1)[:, 0]
-        return _gelu_(self.norm(hidden) if self.norm else hidden)
+        return self.finish(image.permute(0, 2, 3, 1)[:, 0])
 
 
 class _AddPosition:
@@ -244,14 +241,14 @@ class _Layer:
     def __init__(self, layer: Any, dtype: torch.dtype, pre_norm: bool) -> None:
         attention, feed_forward = layer.attention, layer.feed_forward
         self.pre_norm, self.n_heads = pre_norm, attention.num_heads
-        self.query_key_value = _Linear(
+        self.query_key_value = _Linear.of(
             [attention.q_proj, attention.k_proj, attention.v_proj], dtype
         )
-        self.mix_heads = _Linear([attention.out_proj], dtype)
-        self.widen = _Linear([feed_forward.intermediate_dense], dtype, gelu=True)
-        self.narrow = _Linear([feed_forward.output_dense], dtype)
-        self.attention_norm = _Norm(layer.layer_norm, dtype)
-        self.feed_forward_norm = _Norm(layer.final_layer_norm, dtype)
+        self.mix_heads = _Linear.of([attention.out_proj], dtype)
+        self.widen = _Linear.of([feed_forward.intermediate_dense], dtype, gelu=True)
+        self.narrow = _Linear.of([feed_forward.output_dense], dtype)
+        self.attention_norm = Norm(layer.layer_norm, dtype)
+        self.feed_forward_norm = Norm(layer.final_layer_norm, dtype)
 
     def __call__(self, hidden: Tensor) -> Tensor:
         if self.pre_norm:

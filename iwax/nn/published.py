@@ -1,15 +1,14 @@
 """Read the checkpoints that the authors of AASIST, iWAX and wavelet prompt tuning write."""
 
 import os
-import pickle
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from iwax.nn import backbone
 from iwax.nn.aasist import restore_aasist
+from iwax.nn.weights import read_tensors, take
 
 _XLS_R = {
     "model_type": "wav2vec2",
@@ -36,12 +35,7 @@ def read_published(path: str | os.PathLike[str], checkpoint: str | None) -> Publ
     path = Path(path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"{path} is not a file. Give the path of a .pth checkpoint.")
-    try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
-        raise ValueError(
-            f"{path} is damaged, or holds more than tensors. Give a file of a plain state dict."
-        ) from error
+    saved = read_tensors(path, "Give a file of a plain state dict.")
     if not isinstance(saved, dict) or not any(str(name).endswith("pos_S") for name in saved):
         raise ValueError(f"{path} is not the state dict of an AASIST network. Give one that is.")
     try:
@@ -53,14 +47,14 @@ def read_published(path: str | os.PathLike[str], checkpoint: str | None) -> Publ
 
 
 def _split(weights: dict[str, Tensor], checkpoint: str | None) -> Published:
-    if front := _take(weights, "w2v2.wav2vec2."):
+    if front := take(weights, "w2v2.wav2vec2."):
         architecture = "w2v2_aasist"
-    elif prompted := _take(weights, "wav2vec2_with_prompt."):
-        architecture, front = "wpt_aasist", _take(prompted, "model.")
+    elif prompted := take(weights, "wav2vec2_with_prompt."):
+        architecture, front = "wpt_aasist", take(prompted, "model.")
         front["prompts.plain"] = prompted.pop("prompt_embedding")
         front["prompts.wavelet"] = prompted.pop("fprompt_embedding")
-        _take(prompted, "wavelet_block.")  # constant filter taps
-        weights |= _take(weights, "w2vaasist.") | prompted
+        take(prompted, "wavelet_block.")  # constant filter taps
+        weights |= take(weights, "w2vaasist.") | prompted
         for name in ("out_layer.weight", "out_layer.bias"):  # they put bona fide first
             weights[name] = weights[name].flip(0)
     else:
@@ -72,11 +66,7 @@ def _split(weights: dict[str, Tensor], checkpoint: str | None) -> Published:
 
 
 def _build_backbone(weights: dict[str, Tensor], checkpoint: str | None) -> Any:
-    weights.pop("masked_spec_embed", None)  # only masking reads it
-    conv = "encoder.pos_conv_embed.conv."
-    for place, old_name in enumerate(["weight_g", "weight_v"]):
-        if conv + old_name in weights:
-            weights[f"{conv}parametrizations.weight.original{place}"] = weights.pop(conv + old_name)
+    weights = backbone.rename_published(weights)
     width = len(weights["encoder.layer_norm.weight"])
     if checkpoint is not None:
         fields = backbone.describe_config(backbone.load_config(checkpoint))
@@ -88,9 +78,3 @@ def _build_backbone(weights: dict[str, Tensor], checkpoint: str | None) -> Any:
         )
     layers = {name.split(".")[2] for name in weights if name.startswith("encoder.layers.")}
     return backbone.build_backbone(fields | {"num_hidden_layers": len(layers)}, weights)
-
-
-def _take(weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    """Remove the tensors under a prefix, and return them without it."""
-    names = [name for name in weights if name.startswith(prefix)]
-    return {name.removeprefix(prefix): weights.pop(name) for name in names}

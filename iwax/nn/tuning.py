@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from iwax._utils import import_extra
 from iwax.nn.backbone import is_pre_norm, standardize
 from iwax.nn.fused import Forward, frozen_stem
 from iwax.nn.prompts import WaveletPrompts, run_prompted
@@ -44,10 +45,7 @@ class TunableSystem(nn.Module):
 
     def tune_lora(self, rank: int) -> None:
         """Add low-rank updates to every layer's query and value projections."""
-        try:
-            import peft
-        except ImportError as error:
-            raise ImportError("method='lora' needs PEFT: pip install peft") from error
+        peft = import_extra("peft", "method='lora'")
         config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=["q_proj", "v_proj"])
         self._lora = [peft.get_peft_model(self.network.encoder, config)]
 

@@ -8,6 +8,7 @@ import torch
 
 from iwax import Audio, W2V2Extractor
 from iwax.extractor.engine import Engine
+from iwax.nn import norms
 from iwax.nn.fused import _Fused, inference_copy
 
 CLIPS = np.random.default_rng(0).normal(size=(7, 64_600)).astype(np.float32)
@@ -21,8 +22,9 @@ def network(request, make_checkpoint):
 def run(network, clips, precision="float32", batch_size=8):
     engine = Engine(partial(inference_copy, network), network.device, precision, batch_size)
     engine.batch_size = batch_size
-    batches = engine.run(Audio(clips), lambda x: x, lambda x: x, every=False)
-    return np.concatenate([frames for _, frames in batches])
+    audio = Audio(clips)
+    batches = engine.run(audio, [lambda x: x], lambda x: x, audio.windows_in_place(every=False))
+    return np.concatenate([frames[:, 0] for _, frames in batches])
 
 
 def test_batch_size_does_not_matter(network):
@@ -41,7 +43,8 @@ def test_auto_precision(network):
     assert Engine(None, network.device, "auto", "auto").dtype == expected
 
 
-def test_only_the_clip_that_overflows_is_redone(network, forward_passes):
+def test_only_the_clip_that_overflows_is_redone(extractor, forward_passes):
+    network = extractor.network
     clips = CLIPS[:3] * np.float32([[1], [1e6], [1]])
     frames = run(network, clips, "float16")
     assert forward_passes == [3, 1]
@@ -72,3 +75,52 @@ def test_running_out_of_memory_halves_the_batch(network, monkeypatch):
     room = 0
     with pytest.raises(torch.OutOfMemoryError, match="device='cpu'"):
         run(network, CLIPS)
+
+
+@pytest.fixture
+def compiler(monkeypatch):
+    """Replace the code generator, which is slow, and list the graphs that reach it."""
+    graphs, real = [], torch.compile
+    backend = lambda graph, inputs: graphs.append(graph) or graph  # noqa: E731
+    monkeypatch.setattr(torch, "compile", partial(real, backend=backend))
+    yield graphs
+    norms._compiled.cache_clear()
+    norms._has_compiler.cache_clear()
+
+
+def test_compiled_norms_agree_and_serve_every_size(make_checkpoint, compiler):
+    extractor = W2V2Extractor(make_checkpoint(pre_norm=True), n_layers=2, precision="float32")
+    expected = np.asarray(extractor.transform(CLIPS))
+    assert not compiler
+    extractor.set_params(torch_compile=True, batch_size=4)
+    np.testing.assert_allclose(extractor.transform(CLIPS), expected, atol=2e-5)
+    assert len(compiler) == 3  # the probe, and the norm with and without GELU
+
+
+def test_without_a_compiler_it_goes_on(extractor, compiler, monkeypatch):
+    def missing(*args):
+        raise FileNotFoundError("gcc")
+
+    expected = extractor.transform(CLIPS[:1]).read_out()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=missing))
+    with pytest.warns(UserWarning, match="goes on without"):
+        found = extractor.set_params(torch_compile=True).transform(CLIPS[:1]).read_out()
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_only_a_long_job_on_a_gpu_is_compiled():
+    engine = Engine(None, torch.device("cpu"), "auto", "auto", "auto")
+    for device, n_windows, expected in [("cuda", 10**3, 0), ("cuda", 10**6, 1), ("cpu", 10**6, 0)]:
+        engine.device, engine._n_windows = torch.device(device), n_windows
+        assert engine._compiles == expected
+
+
+def test_tensors_on_a_gpu_are_read_where_they_lie(extractor, monkeypatch):
+    clips = np.hstack([CLIPS, CLIPS[::-1, :9000]])
+    expected = extractor.set_params(readout="mean").transform(clips)
+    if not torch.cuda.is_available():
+        monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    audio = Audio(torch.tensor(clips, device=extractor.network.device))
+    np.testing.assert_array_equal(audio.hashes(), Audio(clips).hashes())
+    monkeypatch.setattr(Audio, "waveforms", None)
+    np.testing.assert_allclose(extractor.transform(audio), expected, atol=2e-5)
