@@ -1,12 +1,15 @@
-"""What every detector does with its log-odds."""
+"""What every detector does with its log-odds, and how to ask any model for them."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.base import ClassifierMixin
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from iwax._labels import spoof_sign
 
@@ -44,3 +47,27 @@ class DetectorMixin(ClassifierMixin):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
+
+
+def list_steps(model: Any) -> list[Any]:
+    """Return the estimators inside any nest of Pipelines, searches and FrozenEstimators."""
+    if isinstance(model, FrozenEstimator):
+        return list_steps(model.estimator)
+    if isinstance(model, Pipeline):
+        steps = [step for _, step in model.steps if step not in (None, "passthrough")]
+        return [inner for step in steps for inner in list_steps(step)]
+    return list_steps(model.best_estimator_) if hasattr(model, "best_estimator_") else [model]
+
+
+def sign_of(model: Any) -> int:
+    """Return 1 if a fitted model's scores are higher for spoofs, and -1 if they are lower."""
+    check_is_fitted(model)
+    return spoof_sign(model.classes_.tolist(), getattr(list_steps(model)[-1], "spoof_label", None))
+
+
+def spoof_scores(model: Any, X: Any) -> np.ndarray:
+    """Return the log-odds of spoof that any fitted two-class model gives the clips."""
+    sign = sign_of(model)
+    if hasattr(model, "decision_function"):
+        return sign * model.decision_function(X)
+    return sign * logit(model.predict_proba(X)[:, 1].clip(1e-7, 1 - 1e-7))

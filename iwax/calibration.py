@@ -91,8 +91,8 @@ class LLRCalibrator(ClassifierMixin, BaseEstimator):
         is_bonafide, oriented = orient(y, scores, pos_label, self.spoof_label)
         if oriented[is_bonafide].mean() <= oriented[~is_bonafide].mean():
             raise ValueError(
-                f"On these clips the scores are no higher for {pos_label!r}, so they cannot be "
-                "calibrated. Check the labels and the scores' direction, or use more clips."
+                f"On these clips the scores are no higher for {str(pos_label)!r}, so they cannot "
+                "be calibrated. Check the labels and the scores' direction, or use more clips."
             )
         self.classes_ = np.unique(y)
         self.slope_, self.offset_ = _fit_line(scores, y == self.classes_[1])

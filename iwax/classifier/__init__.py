@@ -1,5 +1,6 @@
 """The boosted classifier, with its temporal and band analyses."""
 
 from iwax.classifier.estimator import IWAXClassifier
+from iwax.classifier.shift import ShiftWarning
 
-__all__ = ["IWAXClassifier"]
+__all__ = ["IWAXClassifier", "ShiftWarning"]

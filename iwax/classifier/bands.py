@@ -62,25 +62,26 @@ def analyze_bands(
     filters = views[0].audio.filters
     lowest = max((band_filter.low_hz for band_filter in filters), default=0)
     highest = min((band_filter.high_hz for band_filter in filters), default=NYQUIST_HZ)
-    full_band = _top_channels(holdout.probe(full_band_table).importance)
+    full_band = top_channels(holdout.probe(full_band_table).importance)
     if not full_band:
         raise UnavailableError("the boosters made no splits. Fit on more, or more varied, clips.")
 
+    passed = edges.clip(lowest, highest)
+    is_empty = passed[:, 0] >= passed[:, 1]
+    if is_empty.all():
+        raise UnavailableError(f"no band lies in the filters' {lowest:g} to {highest:g} Hz.")
+    parts = [view.read_bands(edges[~is_empty].tolist(), readout) for view in views]
+    tables = iter(np.concatenate(parts).swapaxes(0, 1))
     records = []
-    for low, high in progress(edges.tolist(), "Bands"):
-        passed = max(low, lowest), min(high, highest)
-        if passed[0] >= passed[1]:
-            records.append((low, high, np.nan, 0, True))
+    for band in progress(range(len(edges)), "Bands"):
+        if is_empty[band]:
+            records.append((*edges[band], np.nan, 0, True))
             continue
-        tables = [view.in_band(low, high).read_out(readout) for view in views]
-        probe = holdout.probe(np.concatenate(tables))
-        records.append(
-            (*passed, probe.eer, len(full_band & _top_channels(probe.importance)), False)
-        )
+        probe = holdout.probe(next(tables))
+        overlap = len(full_band & top_channels(probe.importance))
+        records.append((*passed[band], probe.eer, overlap, False))
     columns = ["low_hz", "high_hz", "eer", "top30_overlap", "filtered_out"]
     results = pd.DataFrame(records, columns=columns).astype({"low_hz": float, "high_hz": float})
-    if results["filtered_out"].all():
-        raise UnavailableError(f"no band lies in the filters' {lowest:g} to {highest:g} Hz.")
     return {
         "band_importance_": np.fmax(0, 1 - 2 * results["eer"].to_numpy()),
         "bands_": results[["low_hz", "high_hz"]].to_numpy(copy=True),
@@ -94,6 +95,7 @@ def _share_out(total: int, share: float, n_first: int, n_second: int) -> tuple[i
     return first, min(n_second, total - first)
 
 
-def _top_channels(importance: np.ndarray) -> set[int]:
+def top_channels(importance: np.ndarray) -> set[int]:
+    """Return the 30 most important channels, as far as they have any importance."""
     best = np.argsort(-importance, kind="stable")[:N_COMPARED_CHANNELS]
     return set(best[importance[best] > 0].tolist())

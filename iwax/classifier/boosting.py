@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from iwax._utils import progress
+from iwax._utils import import_extra, progress
 
 
 class Booster(Protocol):
@@ -26,6 +26,9 @@ class Booster(Protocol):
 
     def log_odds(self, X: np.ndarray) -> np.ndarray:
         """Return the log-odds that each row's target is true."""
+
+    def contributions(self, X: np.ndarray) -> np.ndarray:
+        """Return each column's TreeSHAP value, and last the expected log-odds."""
 
     def importance(self, kind: str) -> np.ndarray:
         """Return each column's "total_gain", or its "weight": the number of splits on it."""
@@ -59,6 +62,11 @@ class _XGBoost:
     def log_odds(self, X: np.ndarray) -> np.ndarray:
         return self.native.inplace_predict(X, predict_type="margin").astype(np.float64)
 
+    def contributions(self, X: np.ndarray) -> np.ndarray:
+        import xgboost
+
+        return self.native.predict(xgboost.DMatrix(X), pred_contribs=True).astype(np.float64)
+
     def importance(self, kind: str) -> np.ndarray:
         used = self.native.get_score(importance_type=kind)
         return np.array(
@@ -84,7 +92,7 @@ class _LightGBM:
     def train(
         cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, rounds: int, **params: Any
     ) -> Self:
-        lightgbm = _import_lightgbm()
+        lightgbm = import_extra("lightgbm", "booster='lightgbm'")
         # These make the shared settings mean what they do in XGBoost.
         like_xgboost = {
             "num_leaves": 2 ** min(params["max_depth"], 12),
@@ -102,6 +110,9 @@ class _LightGBM:
     def log_odds(self, X: np.ndarray) -> np.ndarray:
         return self.native.predict(X, raw_score=True)
 
+    def contributions(self, X: np.ndarray) -> np.ndarray:
+        return self.native.predict(X, pred_contrib=True)
+
     def importance(self, kind: str) -> np.ndarray:
         own_name = {"total_gain": "gain", "weight": "split"}[kind]
         return self.native.feature_importance(own_name).astype(np.float64)
@@ -111,15 +122,7 @@ class _LightGBM:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        return cls(_import_lightgbm().Booster(model_str=data.decode()))
-
-
-def _import_lightgbm() -> Any:
-    try:
-        import lightgbm
-    except ImportError as error:
-        raise ImportError("booster='lightgbm' needs LightGBM: pip install lightgbm") from error
-    return lightgbm
+        return cls(import_extra("lightgbm", "This model").Booster(model_str=data.decode()))
 
 
 BOOSTERS: dict[str, type[Booster]] = {"xgboost": _XGBoost, "lightgbm": _LightGBM}

@@ -17,13 +17,14 @@ from iwax._labels import check_two_classes, check_validation_labels, spoof_sign
 from iwax._scoring import DetectorMixin
 from iwax._utils import check_count, check_option
 from iwax.classifier import bands as band_analysis
-from iwax.classifier import inputs, temporal
+from iwax.classifier import inputs, shift, temporal
 from iwax.classifier.boosting import BOOSTERS, Booster
 from iwax.classifier.holdout import Holdout, UnavailableError, split_clips
 from iwax.classifier.inputs import Features
 from iwax.extractor import leakage
+from iwax.extractor.engine import Batches
 from iwax.extractor.features import FrameFeatures, frame_times
-from iwax.extractor.readout import Readout, check_readout, read_out
+from iwax.extractor.readout import POSITIONS, Readout, ReadOuts, check_readout
 
 _BOOSTER_DEFAULTS = {"min_child_weight": 0.001, "reg_lambda": 1, "max_bin": 64}
 
@@ -109,6 +110,10 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
         The clone of ``extractor``.
     readout_ : "mean" or float
         The read-out that the booster was fitted on.
+    readout_moments_ : ndarray of shape (2, n_channels)
+        Its mean and standard deviation over the training clips.
+    shift_model_ : ndarray of shape (n_channels + 1, n_channels) or None
+        For :meth:`shift_scores`: the training clips' centre, then a whitening matrix.
     n_features_in_ : int
         The number of channels.
     off_limits_ : ndarray
@@ -216,17 +221,61 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
         Returns
         -------
         scores : ndarray of shape (n_clips,)
+
+        Warns
+        -----
+        ShiftWarning
+            If over a quarter of the clips are unlike the training clips.
         """
+        monitor = shift.Monitor()
+
+        def score_windows() -> Batches:
+            for rows, table, means in self._read_windows(X):
+                if self.shift_model_ is not None:
+                    monitor.add(rows, shift.distances(self.shift_model_, means))
+                yield rows, self.booster_.log_odds(table)
+
+        scores = self._combine_windows(score_windows())
+        monitor.warn()
+        return scores
+
+    def shift_scores(self, X: Any) -> np.ndarray:
+        """Return how far each clip lies from the training clips. Above 1, it is unlike them.
+
+        It is the Mahalanobis distance of the mean frame, in units that 2% of unseen training
+        clips exceed, and averaged over a long clip's windows.
+
+        Parameters
+        ----------
+        X : features or audio of n_clips
+            As for :meth:`fit`. In a Pipeline, pass ``model[:-1].transform(clips)``.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_clips,)
+        """
+        check_is_fitted(self)
+        if self.shift_model_ is None:
+            raise ValueError(shift.UNAVAILABLE)
+        monitor = shift.Monitor()
+        for rows, _, means in self._read_windows(X):
+            monitor.add(rows, shift.distances(self.shift_model_, means))
+        return monitor.by_clip()
+
+    def _read_windows(self, X: Any) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield batches of clip rows, with their windows' read-outs and mean frames."""
         check_is_fitted(self)
         check_option("windows", self.windows, ["all", "first"])
         features = self._features(X)
         self._check_channels(X, features, reset=False)
         leakage.check_unseen(features, self.off_limits_)
-        if self.windows == "first" or not isinstance(features, FrameFeatures):
-            table = inputs.read_tables([features], [self.readout_])[self.readout_]
-            return self.booster_.log_odds(table)
-        batches = features.iter_windows(partial(read_out, readout=self.readout_))
-        return self._combine_windows((rows, self.booster_.log_odds(t)) for rows, t in batches)
+        if self.windows == "all" and isinstance(features, FrameFeatures):
+            for rows, both in features.iter_windows(ReadOuts((self.readout_, "mean"))):
+                yield rows, both[:, 0], both[:, 1]
+        else:
+            tables = inputs.read_tables([features], [self.readout_, "mean"])
+            table = tables[self.readout_]
+            yield np.arange(len(table)), table, tables.get("mean", table)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, X_val: Any, y_val: Any) -> None:
         y = validate_data(self, y=y)
@@ -255,15 +304,19 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
         seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
         rng = np.random.default_rng(seed)
         train = partial(self._train, seed=seed)
-        fitted, held_out, self.off_limits_ = split_clips(
-            parts, targets, self.validation_fraction, rng
-        )
+        tuned, self.off_limits_ = leakage.find_tuned(features)
+        fitted, held_out = split_clips(parts, targets, tuned, self.validation_fraction, rng)
 
         self.readout_ = self.readout
         frames = inputs.keep_if_small(parts)
-        tables = inputs.read_tables(frames, [self.readout, *temporal.POSITIONS])
-        self.booster_ = train(tables[self.readout][: len(y)], targets[: len(y)], weights)
+        tables = inputs.read_tables(frames, [self.readout, *POSITIONS, "mean"])
+        table = tables[self.readout][: len(y)]
+        self.booster_ = train(table, targets[: len(y)], weights)
         self.feature_importances_ = self.booster_.importance(self.importance_type)
+        self.readout_moments_ = np.stack([table.mean(0), table.std(0)])
+        self.shift_model_ = shift.fit_domain(tables.get("mean", table)[: len(y)], tuned)
+        if self.readout != "mean":
+            tables.pop("mean", None)  # it has no vote in the temporal analysis
 
         holdout = Holdout(targets, weights, fitted, held_out, train, self.importance_type)
         self.unavailable_: dict[str, str] = {}

@@ -58,19 +58,18 @@ class Holdout:
 
 
 def split_clips(
-    parts: list[Features], targets: np.ndarray, fraction: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return masks of the clips to fit on and to hold out, and the tuned hashes not in ``X``."""
-    training = parts[0]
-    tuned, off_limits = np.zeros(len(training), bool), np.empty(0, np.uint64)
-    if guarded(training):
-        hashes, known = training.audio.hashes(), training.extractor.tuned_hashes_
-        tuned, off_limits = np.isin(hashes, known), np.setdiff1d(known, hashes)
+    parts: list[Features],
+    targets: np.ndarray,
+    tuned: np.ndarray,
+    fraction: float,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return masks of the clips to fit on and to hold out. ``tuned`` marks clips of ``X``."""
     if len(parts) == 1:
         held_out = choose_held_out(targets, fraction, rng, among=~tuned)
-        return ~held_out, held_out, off_limits
-    fitted = np.arange(len(targets)) < len(training)
+        return ~held_out, held_out
+    fitted = np.arange(len(targets)) < len(tuned)
     held_out = ~fitted
     if guarded(parts[1]):
         held_out[~fitted] = ~parts[1].tuned_on
-    return fitted, held_out, off_limits
+    return fitted, held_out

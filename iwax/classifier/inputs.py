@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_array
 from iwax._utils import fits_budget
 from iwax.audio import Audio
 from iwax.extractor.features import FrameFeatures, Reducer
-from iwax.extractor.readout import Readout, read_out
+from iwax.extractor.readout import Readout, ReadOuts
 
 Features = FrameFeatures | np.ndarray
 _DENSE_BATCH_SIZE = 64
@@ -60,6 +60,8 @@ def take(values: Any, mask: np.ndarray) -> Any:
 def keep_if_small(parts: Sequence[Features]) -> list[Features]:
     """Compute views now if they fit the memory budget together, which saves a second pass."""
     shape = (sum(map(len, parts)), *parts[0].shape[1:])
+    if isinstance(parts[0], FrameFeatures) and parts[0].extractor.cache_dir is not None:
+        return list(parts)
     return [np.asarray(part) for part in parts] if fits_budget(shape) else list(parts)
 
 
@@ -81,7 +83,7 @@ def read_tables(parts: Sequence[Features], readouts: list[Readout]) -> dict[Read
     if len(parts[0].shape) == 2:
         return {readouts[0]: np.concatenate(parts)}
     readouts = list(dict.fromkeys(readouts))
-    stacked = read(parts, lambda frames: torch.stack([read_out(frames, r) for r in readouts], 1))
+    stacked = read(parts, ReadOuts(tuple(readouts)))
     return dict(zip(readouts, stacked.swapaxes(0, 1), strict=True))
 
 

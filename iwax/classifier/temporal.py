@@ -10,7 +10,6 @@ from iwax.classifier.holdout import Holdout, UnavailableError
 from iwax.classifier.inputs import Features, read
 from iwax.extractor.readout import Readout
 
-POSITIONS = (0.25, 0.5, 0.75)
 N_CHANNELS = 3
 N_INTERVALS = 10
 MIN_SPLIT_GAIN = 8.0  # by chance alone, a given split gains this much about once in 200 tries

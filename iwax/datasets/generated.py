@@ -84,7 +84,8 @@ def make_spoofing_corpus(
     check_count("n_speakers", n_speakers)
     if not 0 <= band[0] <= band[1] - 20 <= SAMPLE_RATE / 2 - 20:
         raise ValueError(f"band must be at least 20 Hz wide, within 0 to 8000 Hz, got {band}.")
-    start, end = (0, span) if np.ndim(span) == 0 else np.array(span)
+    moves = np.ndim(span) == 0
+    start, end = np.append(0, span) if moves else np.array(span)
     if not 0 <= start <= end - 0.05 <= duration - 0.05:
         raise ValueError(f"span must last at least 0.05 s, within duration={duration}, got {span}.")
     if not 0 <= strength < np.inf:
@@ -106,7 +107,7 @@ def make_spoofing_corpus(
     is_spoof, speakers = rows % 2 == 1, rows // 2 % n_speakers
     paths = [str(folder / f"{prefix}_{row:05d}.wav") for row in rows]
     loudness = 10 ** (rng.uniform(-34, -26, n_clips) / 20)
-    delays = rng.uniform(0, duration - end if np.ndim(span) == 0 else 0, (n_clips, 1))
+    delays = rng.uniform(0, duration - end if moves else 0, (n_clips, 1))
     spans = np.where(is_spoof[:, None], delays + np.array([start, end]), np.nan)
     for row, seed in enumerate(progress(seeds.spawn(n_clips), "Generating", unit="clip")):
         rng = np.random.default_rng(seed)
