@@ -2,14 +2,13 @@
 
 import hashlib
 import os
-import pickle
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import torch
 
-from iwax.nn.backbone import fingerprint
+from iwax.nn.weights import fingerprint, read_tensors
 from iwax.training.clips import TrainingSet
 from iwax.training.settings import Training
 
@@ -35,10 +34,7 @@ def read_checkpoint(file: Path | None) -> dict[str, Any] | None:
     """Return what the last finished epoch left, if anything."""
     if file is None or not file.exists():
         return None
-    try:
-        return torch.load(file, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
-        raise ValueError(f"{file} is damaged. Delete it to train from the start.") from error
+    return read_tensors(file, "Delete it to train from the start.")
 
 
 def write_checkpoint(file: Path, state: dict[str, Any]) -> None:

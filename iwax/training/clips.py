@@ -20,16 +20,17 @@ from iwax.training.settings import Augmentation, Training
 
 @dataclass(frozen=True)
 class Clips:
-    """Audio with its targets. As in AASIST, target 0 is ``classes_[1]``, which is "spoof"."""
+    """Audio with its targets. As in AASIST, a detector's 0 is ``classes_[1]``, which is "spoof"."""
 
     audio: Audio
     targets: np.ndarray
     hashes: np.ndarray
+    length: int
 
     @classmethod
-    def read(cls, audio: Audio, is_second_class: np.ndarray) -> Self:
+    def read(cls, audio: Audio, targets: np.ndarray, length: int = WINDOW_SAMPLES) -> Self:
         """Read every clip once, so that a bad file stops the run before it starts."""
-        return cls(audio, np.where(is_second_class, 0, 1), audio.hashes())
+        return cls(audio, targets.astype(np.int64), audio.hashes(), length)
 
     def batches(
         self,
@@ -38,18 +39,18 @@ class Clips:
         augmentations: Sequence[Augmentation] = (),
     ) -> Iterator[torch.Tensor]:
         """Yield the windows of each array of rows: cut at random with a seed, or else the first."""
-        limit = WINDOW_SAMPLES if seed is None else None
+        limit = self.length if seed is None else None
         waveforms = self.audio[np.concatenate(plan)].waveforms(limit)
 
         def window(row: int) -> np.ndarray:
             waveform = next(waveforms)
             if seed is not None:
                 rng = np.random.default_rng([*seed, row])
-                start = rng.integers(max(0, len(waveform) - WINDOW_SAMPLES) + 1)
-                waveform = waveform[start : start + WINDOW_SAMPLES]
+                start = rng.integers(max(0, len(waveform) - self.length) + 1)
+                waveform = waveform[start : start + self.length]
                 for augment in augmentations:  # each gets a copy: the clip may be the user's array
                     waveform = _check_augmented(augment(waveform.copy(), rng), augment)
-            return next(iter_windows(waveform))
+            return next(iter_windows(waveform, self.length))
 
         return read_ahead(torch.from_numpy(np.stack([*map(window, rows)])) for rows in plan)
 
@@ -81,11 +82,27 @@ def prepare_clips(
         val_is_second = check_validation_labels(X_val, y_val, classes)
         val_audio = as_audio(X_val).with_filters(*audio.filters)
     weights = compute_class_weight(settings.class_weight, classes=classes, y=labels)
-    train, validation = (
-        Clips.read(audio, labels == classes[1]),
-        Clips.read(val_audio, val_is_second),
-    )
-    return TrainingSet(train, validation, classes, weights[::-1].copy())
+    train = Clips.read(audio, labels != classes[1])
+    return TrainingSet(train, Clips.read(val_audio, ~val_is_second), classes, weights[::-1].copy())
+
+
+def prepare_speakers(X: Any, y: Any, settings: Training, length: int) -> TrainingSet:
+    """Check clips labelled by speaker, and set some of each speaker's aside."""
+    if y is None:
+        raise ValueError("Training needs speakers. Pass y, which says who speaks in each clip.")
+    audio, speakers = as_audio(X), column_or_1d(y)
+    check_consistent_length(audio, speakers)
+    classes, targets = np.unique(speakers, return_inverse=True)
+    rng = np.random.default_rng(settings.random_state)
+    held_out = choose_held_out(targets, settings.validation_fraction, rng)
+    if len(classes) < 2 or not held_out.any():
+        raise ValueError(
+            f"y has {len(classes)} speaker(s) in {len(targets)} clips. Training needs several "
+            f"speakers, with enough clips to set aside {settings.validation_fraction:.0%} of one's."
+        )
+    weights = compute_class_weight(settings.class_weight, classes=classes, y=speakers[~held_out])
+    train, validation = (Clips.read(audio[s], targets[s], length) for s in (~held_out, held_out))
+    return TrainingSet(train, validation, classes, weights)
 
 
 def _set_aside(targets: np.ndarray, groups: ArrayLike | None, settings: Training) -> np.ndarray:

@@ -18,14 +18,20 @@ from iwax._utils import progress
 from iwax.metrics.curve import Curve
 from iwax.training.checkpoints import checkpoint_file, read_checkpoint, write_checkpoint
 from iwax.training.clips import TrainingSet
+from iwax.training.objectives import DETECTION, Objective
 
 
 def train(
-    make_model: Callable[[], nn.Module], data: TrainingSet, settings: Any, device: torch.device
+    make_model: Callable[[], nn.Module],
+    data: TrainingSet,
+    settings: Any,
+    device: torch.device,
+    objective: Objective = DETECTION,
 ) -> tuple[Any, pd.DataFrame]:
     """Return the model at its best epoch, and the history. ``settings`` are resolved.
 
-    The model maps windows to two logits. Parameters under ``backend`` may have their own rate.
+    The model maps windows to one output for each class. Parameters under ``backend`` may have
+    their own rate.
     """
     # AASIST has parameters that no gradient reaches.
     unused = DistributedDataParallelKwargs(find_unused_parameters=True)
@@ -40,7 +46,7 @@ def train(
     with torch.inference_mode(False), torch.enable_grad():
         with _seeded(device, settings.random_state):
             model = make_model().to(device)
-        history = _Run(accelerator, model, data, settings, device).to_the_end()
+        history = _Run(accelerator, model, data, settings, device, objective).to_the_end()
     return model.eval(), history
 
 
@@ -52,9 +58,10 @@ class _Run:
         data: TrainingSet,
         settings: Any,
         device: torch.device,
+        objective: Objective,
     ) -> None:
         self.accelerator, self.model, self.data = accelerator, model, data
-        self.settings, self.device = settings, device
+        self.settings, self.device, self.objective = settings, device, objective
         self.batch_size = min(settings.batch_size, len(data.train.targets))
         self.n_steps = len(data.train.targets) // self.batch_size
         self.n_parts = accelerator.num_processes * settings.accumulation_steps
@@ -139,7 +146,8 @@ class _Run:
         self.parallel_model.train()
         with _seeded(self.device, *seed, rank):
             for step, (batch, own) in enumerate(zip(batches, parts, strict=True)):
-                self._set_rates(epoch * self.n_steps + step)
+                done = (epoch * self.n_steps + step) / (settings.epochs * self.n_steps)
+                self._set_rates(done)
                 self.optimizer.zero_grad()
                 # Gradients are averaged over processes, and this makes that the batch's own mean.
                 scale = (
@@ -153,7 +161,7 @@ class _Run:
                         nullcontext() if is_last else self.accelerator.no_sync(self.parallel_model)
                     ):
                         logits = self._logits(self.parallel_model, part)
-                        loss = scale * self._summed_loss(logits, clips.targets[rows])
+                        loss = scale * self._summed_loss(logits, clips.targets[rows], done)
                         loss.backward()
                     total += loss.detach()
                 mean_loss = self.accelerator.reduce(total, "mean").item()
@@ -174,11 +182,10 @@ class _Run:
         logits = torch.cat(
             gather_object([self._logits(self.model, part).cpu() for part in windows])
         )
-        loss = self._summed_loss(logits.to(self.device), clips.targets).item()
+        loss = self._summed_loss(logits.to(self.device), clips.targets, done=0).item()
         loss /= float(self.data.target_weights[clips.targets].sum())
         self._check_finite(loss, "validation", epoch)
-        scores = (logits[:, 1] - logits[:, 0]).numpy()
-        curve = Curve([scores[clips.targets == 1], scores[clips.targets == 0]])
+        curve = Curve(self.objective.trials(logits.numpy(), clips.targets))
         return {"val_loss": loss, "val_eer": curve.equal_error(warn=False).rate}
 
     def _logits(self, model: nn.Module, windows: Tensor) -> Tensor:
@@ -186,12 +193,13 @@ class _Run:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
             return model(windows).float()
 
-    def _summed_loss(self, logits: Tensor, targets: np.ndarray) -> Tensor:
+    def _summed_loss(self, outputs: Tensor, targets: np.ndarray, done: float) -> Tensor:
         on_device = torch.as_tensor(targets, device=self.device)
+        logits = self.objective.logits(outputs, on_device, done)
         return F.cross_entropy(logits, on_device, self.target_weights, reduction="sum")
 
-    def _set_rates(self, step: int) -> None:
-        floor, done = self.settings.final_rate_ratio, step / (self.settings.epochs * self.n_steps)
+    def _set_rates(self, done: float) -> None:
+        floor = self.settings.final_rate_ratio
         share = floor + (1 - floor) * (1 + math.cos(math.pi * done)) / 2
         for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
             group["lr"] = float(share * peak)

@@ -17,6 +17,8 @@ Augmentation = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 _RECIPE_FIELDS = ("epochs", "batch_size", "learning_rate", "final_rate_ratio", "weight_decay")
 _RECIPES = {
     "aasist": (100, 24, 1e-4, 0.05, 1e-4),
+    "spectrogram": (100, 50, 1e-3, 1.0, 0.0),
+    "speaker": (150, 128, 1e-3, 0.001, 1e-4),
     "top_layers": (15, 32, 5e-6, 0.1, 1e-4),
     "lora": (15, 32, 1e-4, 0.1, 1e-4),
     "wavelet_prompts": (15, 64, 1e-4, 0.0, 5e-4),
@@ -67,12 +69,10 @@ class Training(BaseEstimator):
     checkpoint_dir: str | os.PathLike[str] | None = None
     random_state: int = 0
 
-    def resolved(self) -> Self:
+    def resolved(self, recipe: str = "aasist") -> Self:
         """Return a checked copy, with the recipe's value in place of each None."""
-        recipe = {
-            name: value for name, value in self._recipe().items() if getattr(self, name) is None
-        }
-        settings = replace(self, **recipe)
+        values = self._recipe(recipe).items()
+        settings = replace(self, **{name: v for name, v in values if getattr(self, name) is None})
         for name in ("epochs", "batch_size", "accumulation_steps"):
             check_count(name, getattr(settings, name))
         check_count("random_state", self.random_state, minimum=0)
@@ -96,7 +96,7 @@ class Training(BaseEstimator):
             return self.augment
         return [] if self.augment is None else [self.augment]
 
-    def _recipe(self, name: str = "aasist") -> dict[str, Any]:
+    def _recipe(self, name: str) -> dict[str, Any]:
         return dict(zip(_RECIPE_FIELDS, _RECIPES[name], strict=True))
 
 
@@ -142,8 +142,8 @@ class FineTune(Training):
     n_wavelet_prompts: int = 4
     gradient_checkpointing: bool = False
 
-    def resolved(self) -> Self:
-        """Return a checked copy, with the recipe's value in place of each None."""
+    def resolved(self, recipe: str = "") -> Self:
+        """Return a checked copy, with the method's recipe in place of each None."""
         check_option("method", self.method, ["top_layers", "lora", "wavelet_prompts"])
         check_option("encoder", self.encoder, [None, *ENCODERS])
         for name in ("n_trained_layers", "lora_rank"):
@@ -152,8 +152,16 @@ class FineTune(Training):
             check_count(name, getattr(self, name), minimum=0)
         if self.n_wavelet_prompts % 2:
             raise ValueError(f"n_wavelet_prompts must be even, got {self.n_wavelet_prompts}.")
-        return super().resolved()
+        return super().resolved(self.method)
 
-    def _recipe(self, name: str = "") -> dict[str, Any]:
+    def _recipe(self, name: str) -> dict[str, Any]:
         encoder = "projected" if self.method == "wavelet_prompts" else "iwax"
-        return super()._recipe(self.method) | {"encoder": encoder}
+        return super()._recipe(name) | {"encoder": encoder}
+
+
+def resolve_plain(training: Training | None, recipe: str, **overrides: Any) -> Any:
+    """Return the settings of a network without a front-end. An override of None is left out."""
+    if type(training) not in (Training, type(None)):
+        raise TypeError(f"training must be a Training(...) or None, got {training!r}.")
+    given = {name: value for name, value in overrides.items() if value is not None}
+    return replace(training or Training(), **given).resolved(recipe)

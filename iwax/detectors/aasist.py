@@ -1,31 +1,28 @@
-"""End-to-end detectors: audio in, a decision out."""
+"""``AASISTDetector``: the AASIST graph network, trained here or published."""
 
 import copy
 import os
-from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, clone
-from sklearn.frozen import FrozenEstimator
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from iwax._labels import BONAFIDE, SPOOF, check_two_classes, spoof_sign
-from iwax._scoring import DetectorMixin
+from iwax._labels import BONAFIDE, SPOOF
+from iwax._scoring import list_steps
 from iwax._utils import check_option
-from iwax.audio import Audio, as_audio
+from iwax.audio import Audio
+from iwax.detectors.base import NetworkDetector
 from iwax.extractor import FrameFeatures, W2V2Extractor
-from iwax.extractor.engine import Engine
+from iwax.extractor.engine import Batches
 from iwax.nn.aasist import RawAASIST, restore_aasist
-from iwax.nn.backbone import cpu_weights
 from iwax.nn.devices import resolve_device, usable_device
 from iwax.nn.published import read_published
+from iwax.nn.weights import cpu_weights
 from iwax.training import FineTune, Training
 from iwax.training.clips import prepare_clips
-
-__all__ = ["AASISTDetector"]
 
 
 class _FrontEnd(NamedTuple):
@@ -41,10 +38,9 @@ _FRONT_ENDS = {
     "w2v2_aasist": _FrontEnd("facebook/wav2vec2-xls-r-1b", 12, False, "top_layers"),
     "wpt_aasist": _FrontEnd("facebook/wav2vec2-large-xlsr-53", 24, True, "wavelet_prompts"),
 }
-_GPU_BATCH_SIZE = 32
 
 
-class AASISTDetector(DetectorMixin, BaseEstimator):
+class AASISTDetector(NetworkDetector):
     """The AASIST graph network, on raw audio or on a fine-tuned wav2vec 2.0 front-end.
 
     Parameters
@@ -150,10 +146,7 @@ class AASISTDetector(DetectorMixin, BaseEstimator):
             raise ValueError(
                 "This extractor has no back-end. Fit it with finetune=FineTune() first."
             )
-        frozen: Any = extractor
-        extractor = copy.deepcopy(
-            frozen.estimator if isinstance(frozen, FrozenEstimator) else frozen
-        )
+        extractor = copy.deepcopy(list_steps(extractor)[-1])
         shared = {
             name: getattr(extractor, name)
             for name in ("checkpoint", "n_layers", "standardize", "device")
@@ -185,13 +178,11 @@ class AASISTDetector(DetectorMixin, BaseEstimator):
         self : AASISTDetector
         """
         check_option("architecture", self.architecture, _FRONT_ENDS)
-        check_option("windows", self.windows, ["all", "first"])
+        self._check_scoring(y)
         if not isinstance(self.training, Training | None):
             raise TypeError(
                 f"training must be a Training, a FineTune or None, got {self.training!r}."
             )
-        if self.spoof_label is not None:
-            spoof_sign(check_two_classes(np.asarray(y)).tolist(), self.spoof_label)
         if _FRONT_ENDS[self.architecture]:
             return self._keep_tuned(
                 self._make_extractor().fit(X, y, groups, X_val=X_val, y_val=y_val)
@@ -224,32 +215,9 @@ class AASISTDetector(DetectorMixin, BaseEstimator):
         backbone = self.extractor_.network
         return restore_aasist(self.weights_, backbone.config.hidden_size).to(backbone.device)
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Return the log-odds of ``classes_[1]``, which is "spoof" for the usual labels.
-
-        Parameters
-        ----------
-        X : audio of n_clips
-            Paths, waveforms or an :class:`~iwax.Audio` view.
-
-        Returns
-        -------
-        scores : ndarray of shape (n_clips,)
-        """
-        check_is_fitted(self)
-        check_option("windows", self.windows, ["all", "first"])
-        batches = self._logits(as_audio(X), every=self.windows == "all")
-        return self._combine_windows(
-            (rows, logits[:, 0] - logits[:, 1]) for rows, logits in batches
-        )
-
-    def _logits(self, audio: Audio, *, every: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _logits(self, audio: Audio, *, every: bool) -> Batches:
         if self.extractor_ is None:
-            network = self.network_
-            engine = Engine(
-                lambda _: network, usable_device(self.device), "float32", _GPU_BATCH_SIZE
-            )
-            return engine.run(audio, audio.apply_filters, lambda logits: logits, every=every)
+            return self._run(self.network_, audio, every=every)
         self.extractor_.device = self.device  # it may have been set since the fit
         frames = FrameFeatures(audio, self.extractor_)
         return frames._batches(self.network_, every=every, for_backend=True)
