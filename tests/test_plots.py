@@ -1,9 +1,11 @@
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 
+from iwax import plots
 from iwax.plots import DETDisplay
 
 X = np.array([[0.0], [1], [3], [2], [4], [5]])
@@ -34,3 +36,27 @@ def test_names_stay_text():
     display = DETDisplay(false_accept=rates, miss=rates, name=r"_v2 $\oops$").plot()
     display.figure_.canvas.draw()
     assert "_v2" in display.ax_.get_legend().texts[0].get_text()
+
+
+def test_importance_displays_show_the_models_numbers(pipeline):
+    model = pipeline[-1]
+    when = plots.TemporalImportanceDisplay.from_estimator(pipeline)
+    np.testing.assert_allclose(when.frames_.get_data().values, model.temporal_importance_)
+    np.testing.assert_allclose(when.intervals_.get_data().values, model.interval_importance_)
+    where = plots.BandImportanceDisplay.from_estimator(model)
+    np.testing.assert_allclose(where.bars_.datavalues, model.band_importance_)
+    assert where.ax_.get_yticklabels()[-1].get_text() == "2048-4096"
+    which = plots.ChannelImportanceDisplay.from_estimator(pipeline, n_top=3)
+    assert which.channels_[0] == model.feature_importances_.argmax()
+    np.testing.assert_allclose(which.bars_.datavalues, np.sort(model.feature_importances_)[:-4:-1])
+
+
+def test_rates_are_drawn_in_percent_and_names_stay_text():
+    table = pd.DataFrame(
+        {"system": [r"$\nope$", "b"], "split": "dev", "eer": [0.1, 0.2], "low": 0.05, "high": 0.3}
+    )
+    bars = plots.EERDisplay(table=table).plot()
+    bars.figure_.canvas.draw()
+    np.testing.assert_allclose(bars.bars_["dev"].datavalues, [10, 20])
+    lines = plots.BandEERDisplay(table=table.assign(low_hz=64, high_hz=[512, 256])).plot().lines_
+    np.testing.assert_allclose(lines["dev", 64].get_xydata(), [[256, 20], [512, 10]])

@@ -1,8 +1,8 @@
-"""Displays in scikit-learn's manner: they keep computed numbers and draw them."""
+"""The detection error trade-off."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
@@ -10,13 +10,13 @@ from scipy.special import ndtr, ndtri
 
 from iwax.metrics import det_curve, equal_error_rate
 from iwax.metrics.countermeasure import scores_of
-
-__all__ = ["DETDisplay"]
+from iwax.plots.base import Display, as_plain_text
 
 _TICKS_PERCENT = (0.1, 0.5, 2, 5, 10, 20, 40, 60)
 
 
-class DETDisplay:
+@dataclass(kw_only=True, eq=False)
+class DETDisplay(Display):
     """A detection error trade-off on probit axes, where Gaussian scores give a straight line.
 
     Parameters
@@ -36,18 +36,10 @@ class DETDisplay:
     figure_ : matplotlib Figure
     """
 
-    def __init__(
-        self,
-        *,
-        false_accept: np.ndarray,
-        miss: np.ndarray,
-        eer: float | None = None,
-        name: str | None = None,
-    ) -> None:
-        self.false_accept = false_accept
-        self.miss = miss
-        self.eer = eer
-        self.name = name
+    false_accept: np.ndarray
+    miss: np.ndarray
+    eer: float | None = None
+    name: str | None = None
 
     @classmethod
     def from_estimator(cls, estimator: Any, X: Any, y: ArrayLike, **kwargs: Any) -> Self:
@@ -117,9 +109,8 @@ class DETDisplay:
         -------
         display : DETDisplay
         """
-        self.ax_ = ax = plt.subplots()[1] if ax is None else ax
-        self.figure_ = ax.figure
-        parts = [_as_plain_text(self.name or ""), "" if self.eer is None else f"EER {self.eer:.2%}"]
+        ax = self._axes(ax, (4.8, 4.8))
+        parts = [as_plain_text(self.name or ""), "" if self.eer is None else f"EER {self.eer:.2%}"]
         line_options = {"label": ", ".join(filter(None, parts))} | line_options
         (self.line_,) = ax.plot(100 * self.false_accept, 100 * self.miss, **line_options)
 
@@ -137,8 +128,3 @@ class DETDisplay:
         if line_options["label"]:
             ax.legend(loc="upper right")
         return self
-
-
-def _as_plain_text(name: str) -> str:
-    """Keep matplotlib from reading a name as mathematics, or hiding it for its underscore."""
-    return " " * name.startswith("_") + name.replace("$", r"\$")

@@ -1,0 +1,124 @@
+"""The one kind of result that every attribution method returns."""
+
+import base64
+import io
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from iwax._utils import check_option
+from iwax.explain.grid import MelGrid
+from iwax.explain.listening import Sound, resynthesize
+from iwax.plots import MapDisplay
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Attribution:
+    """What each moment and frequency of a clip added to its score. Positive means spoof.
+
+    :func:`attribute` returns it. In a notebook it shows as a plot and a player.
+
+    Attributes
+    ----------
+    values : ndarray of shape (n_frequencies, n_times)
+        The map, in log-odds. Deep Taylor's is in shares.
+    waveform : ndarray of shape (n_samples,)
+        The audio that it explains: the clip, or one window of a long one, before any filter.
+    start : float
+        Where that audio begins in the clip, in seconds.
+    method : str
+        How the map was made.
+    margin : float
+        The model's log-odds that this audio is spoofed.
+    reference : str
+        What the map compares the clip with.
+    total : float
+        What the map should add up to. For a map of the margin, that is ``margin`` less the
+        reference's.
+    gap : float
+        ``total`` less what the method found. "path" spreads it over the cells, by their size.
+    contributions : ndarray of shape (n_channels,) or None
+        For trees, each channel's exact TreeSHAP value. They add up to ``total``.
+    grid : object
+        The sizes of the cells: ``n_mels``, ``n_fft`` and ``hop_length``.
+    """
+
+    values: np.ndarray
+    waveform: np.ndarray
+    start: float
+    method: str
+    margin: float
+    reference: str
+    total: float
+    gap: float
+    contributions: np.ndarray | None = None
+    grid: MelGrid
+
+    @property
+    def frequencies(self) -> np.ndarray:
+        """The centre of each row in Hz, on the mel scale."""
+        return self.grid.frequencies
+
+    @property
+    def times(self) -> np.ndarray:
+        """The centre of each column, in seconds from the clip's start."""
+        return self.start + self.grid.times(len(self.waveform))
+
+    @property
+    def peak(self) -> tuple[float, float]:
+        """The time in seconds and the frequency in Hz of the cell that speaks most for spoof."""
+        row, column = np.unravel_index(self.values.argmax(), self.values.shape)
+        return float(self.times[column]), float(self.frequencies[row])
+
+    def plot(self, ax: Axes | None = None) -> MapDisplay:
+        """Draw the map over the spectrogram, on ``ax`` or else on a new figure."""
+        display = MapDisplay(
+            values=self.values,
+            magnitudes=self.grid.magnitudes(self.waveform),
+            frequencies=self.frequencies,
+            times=self.times,
+            unit="Share" if self.method == "deep_taylor" else "Log-odds",
+        ).plot(ax)
+        display.ax_.set_title(f"Log-odds of spoof: {self.margin:+.1f}")
+        return display
+
+    def listen(self, part: Literal["both", "spoof", "bonafide"] = "both") -> Sound:
+        """Play the map as if it were a spectrogram.
+
+        Parameters
+        ----------
+        part : {"both", "spoof", "bonafide"}, default="both"
+            Every cell by its size, or only the positive or the negative ones.
+
+        Returns
+        -------
+        sound : Sound
+            As long as ``waveform``.
+        """
+        parts = {"both": np.abs(self.values), "spoof": self.values, "bonafide": -self.values}
+        check_option("part", part, parts)
+        return resynthesize(
+            np.fmax(0, parts[part]),
+            n_samples=len(self.waveform),
+            n_fft=self.grid.n_fft,
+            hop_length=self.grid.hop_length,
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Attribution({self.method}: margin {self.margin:+.2f}; the map adds up to "
+            f"{self.values.sum():+.2f} against {self.reference})"
+        )
+
+    def _repr_html_(self) -> str:
+        figure, image = Figure(figsize=(7.5, 3.2), layout="constrained"), io.BytesIO()
+        self.plot(figure.subplots())
+        figure.savefig(image, format="png")
+        source = base64.b64encode(image.getvalue()).decode()
+        return (
+            f'<img alt="Attribution map" src="data:image/png;base64,{source}"><br>'
+            f"Clip {Sound(self.waveform)._repr_html_()} Map {self.listen()._repr_html_()}"
+        )

@@ -1,0 +1,21 @@
+"""Displays in scikit-learn's manner: they keep computed numbers and draw them."""
+
+from iwax.plots.clips import MapDisplay, TimelineDisplay
+from iwax.plots.det import DETDisplay
+from iwax.plots.importance import (
+    BandImportanceDisplay,
+    ChannelImportanceDisplay,
+    TemporalImportanceDisplay,
+)
+from iwax.plots.rates import BandEERDisplay, EERDisplay
+
+__all__ = [
+    "BandEERDisplay",
+    "BandImportanceDisplay",
+    "ChannelImportanceDisplay",
+    "DETDisplay",
+    "EERDisplay",
+    "MapDisplay",
+    "TemporalImportanceDisplay",
+    "TimelineDisplay",
+]

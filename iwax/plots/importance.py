@@ -1,0 +1,139 @@
+"""What a classifier relies on: which moments, which bands and which channels."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from iwax._scoring import list_steps
+from iwax.plots.base import Display
+
+_N_INTERVALS = 10
+
+
+@dataclass(kw_only=True, eq=False)
+class TemporalImportanceDisplay(Display):
+    """The importance of each frame, and its mean in each tenth of the window.
+
+    Parameters
+    ----------
+    times : ndarray of shape (n_frames,)
+        The frames' centres in seconds.
+    importance : ndarray of shape (n_frames,)
+        Each frame's share.
+
+    Attributes
+    ----------
+    frames_, intervals_ : matplotlib StepPatch
+    ax_ : matplotlib Axes
+    figure_ : matplotlib Figure
+    """
+
+    times: np.ndarray
+    importance: np.ndarray
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, ax: Axes | None = None) -> Self:
+        """Plot a fitted :class:`~iwax.IWAXClassifier`, or a Pipeline that ends in one."""
+        model = list_steps(estimator)[-1]
+        return cls(times=model.frame_times_, importance=model.temporal_importance_).plot(ax)
+
+    def plot(self, ax: Axes | None = None) -> Self:
+        """Draw on ``ax``, or else on a new figure, and return the display."""
+        ax = self._axes(ax)
+        hop = self.times[1] - self.times[0] if len(self.times) > 1 else 2 * self.times[0]
+        edges = np.append(self.times - hop / 2, self.times[-1] + hop / 2)
+        parts = np.array_split(self.importance, min(_N_INTERVALS, len(self.times)))
+        self.frames_ = ax.stairs(self.importance, edges, fill=True, label="Each frame")
+        self.intervals_ = ax.stairs(
+            [part.mean() for part in parts],
+            edges[np.cumsum([0, *map(len, parts)])],
+            baseline=None,
+            color="black",
+            linewidth=1.5,
+            label="Mean of each tenth",
+        )
+        ax.set(xlabel="Time (s)", ylabel="Share of importance", xlim=(0, edges[-1]))
+        ax.set_ylim(0, 1.25 * self.importance.max() or 1)
+        ax.legend(ncols=2, loc="upper right", frameon=False)
+        return self
+
+
+@dataclass(kw_only=True, eq=False)
+class BandImportanceDisplay(Display):
+    """What each frequency band alone suffices for.
+
+    Parameters
+    ----------
+    bands : ndarray of shape (n_bands, 2)
+        Their edges in Hz.
+    importance : ndarray of shape (n_bands,)
+        From 0 to 1.
+
+    Attributes
+    ----------
+    bars_ : matplotlib BarContainer
+    ax_ : matplotlib Axes
+    figure_ : matplotlib Figure
+    """
+
+    bands: np.ndarray
+    importance: np.ndarray
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, ax: Axes | None = None) -> Self:
+        """Plot a fitted :class:`~iwax.IWAXClassifier`, or a Pipeline that ends in one."""
+        model = list_steps(estimator)[-1]
+        return cls(bands=model.bands_, importance=model.band_importance_).plot(ax)
+
+    def plot(self, ax: Axes | None = None) -> Self:
+        """Draw on ``ax``, or else on a new figure, and return the display."""
+        ax = self._axes(ax)
+        names = [f"{low:g}-{high:g}" for low, high in self.bands]
+        self.bars_ = ax.barh(range(len(names)), self.importance, tick_label=names)
+        ax.set(xlabel="Band importance (1 - 2 EER)", ylabel="Band (Hz)", xlim=(0, 1))
+        return self
+
+
+@dataclass(kw_only=True, eq=False)
+class ChannelImportanceDisplay(Display):
+    """The channels that matter most, best at the top.
+
+    Parameters
+    ----------
+    importance : ndarray of shape (n_channels,)
+        Of every channel.
+    unit : str, default="Importance"
+        What it measures, for the axis.
+    n_top : int, default=10
+        How many to show.
+
+    Attributes
+    ----------
+    channels_ : ndarray of shape (n_top,)
+        Those shown, best first.
+    bars_ : matplotlib BarContainer
+    ax_ : matplotlib Axes
+    figure_ : matplotlib Figure
+    """
+
+    importance: np.ndarray
+    unit: str = "Importance"
+    n_top: int = 10
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, n_top: int = 10, ax: Axes | None = None) -> Self:
+        """Plot a fitted :class:`~iwax.IWAXClassifier`, or a Pipeline that ends in one."""
+        model = list_steps(estimator)[-1]
+        unit = "F-score (splits)" if model.importance_type == "weight" else "Total gain"
+        return cls(importance=model.feature_importances_, unit=unit, n_top=n_top).plot(ax)
+
+    def plot(self, ax: Axes | None = None) -> Self:
+        """Draw on ``ax``, or else on a new figure, and return the display."""
+        ax = self._axes(ax)
+        self.channels_ = np.argsort(-self.importance, kind="stable")[: self.n_top]
+        places = -np.arange(len(self.channels_))
+        self.bars_ = ax.barh(places, self.importance[self.channels_], tick_label=self.channels_)
+        ax.set(xlabel=self.unit, ylabel="Channel")
+        return self
