@@ -25,25 +25,29 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from iwax import sasv
 from iwax.audio import AddNoise, RawBoost, Reverberate, SincBandFilter
 from iwax.calibration import LLRCalibrator
 from iwax.classifier import IWAXClassifier
 from iwax.classifier.boosting import BOOSTERS
-from iwax.detectors import AASISTDetector
+from iwax.detectors import AASISTDetector, SpectrogramDetector
 from iwax.extractor import W2V2Extractor
 from iwax.metrics import Costs
 from iwax.nn.backbone import describe_config
 from iwax.training import FineTune, Training
 
-FORMAT = 1
+FORMAT = 2
 _MANIFEST = "iwax.json"
 _CLASSES = {
     cls.__name__: cls
     for cls in [
         *(Pipeline, FrozenEstimator, SincBandFilter, W2V2Extractor, IWAXClassifier),
         *(AASISTDetector, LLRCalibrator, Training, FineTune, RawBoost, AddNoise, Reverberate),
+        *(SpectrogramDetector, sasv.ResNetEmbedder, sasv.WavLMEmbedder, sasv.PrecomputedEmbedder),
+        *(sasv.SpeakerVerifier, sasv.SASVGate, sasv.SASVCascade),
     ]
 }
+_MAX_VALUES_IN_JSON = 4096
 _DATA_FILE = re.compile(r"[0-9a-f]{32}\.[a-z]+")
 
 
@@ -127,7 +131,7 @@ def load(folder: str | os.PathLike[str]) -> Any:
                 f"{folder} is of format {document['format']}, and this iwax reads up to {FORMAT}. "
                 "Upgrade iwax."
             )
-        model = _Reader(folder).decode(document["model"])
+        model = _Reader(folder, document["format"]).decode(document["model"])
         if document["checksum"] != _checksum({key: document[key] for key in ("iwax", "model")}):
             raise ValueError(f"{_MANIFEST} does not match its checksum")
     except _RefusedError:
@@ -179,6 +183,8 @@ class _Writer:
                 return {"tensors": self._write_tensors(value)}
             case dict():
                 return {"dict": [encode(list(pair)) for pair in value.items()]}
+            case np.ndarray() if value.dtype.kind == "f" and value.size > _MAX_VALUES_IN_JSON:
+                return {"large_array": self._write_tensors({"values": torch.tensor(value.copy())})}
             case np.ndarray():
                 return {"array": {"dtype": value.dtype.str, "values": encode(value.tolist())}}
             case pd.DataFrame():
@@ -204,6 +210,8 @@ class _Writer:
         params = estimator.get_params(deep=False)
         if isinstance(estimator, Pipeline):
             params["memory"] = None  # a cache on this machine, which would unpickle its files
+        if isinstance(estimator, W2V2Extractor):
+            params["cache_dir"] = None  # a loaded model must not choose where to write
         clones_params = template or isinstance(estimator, IWAXClassifier | Training)
         fitted = {name: value for name, value in vars(estimator).items() if name.endswith("_")}
         node = {
@@ -233,8 +241,8 @@ class _Writer:
 class _Reader:
     """The inverse of :class:`_Writer`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, version: int) -> None:
+        self.folder, self.version = folder, version
 
     def decode(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -255,6 +263,8 @@ class _Reader:
                 return _UnsavedFunction(contents)
             case "array":
                 return np.array(self.decode(contents["values"]), contents["dtype"])
+            case "large_array":
+                return self._read_tensors(contents)["values"].numpy()
             case "table":
                 return pd.DataFrame(self._decode_each(contents))
             case "costs":
@@ -280,9 +290,12 @@ class _Reader:
                 "load. Upgrade iwax if a newer one saved it."
             )
         params, fitted = self._decode_each(node["params"]), self._decode_each(node["fitted"])
-        if params.get("memory") or not all(re.fullmatch(r"[a-z]\w*_", name) for name in fitted):
+        has_cache = params.get("memory") or params.get("cache_dir")
+        if has_cache or not all(re.fullmatch(r"[a-z]\w*_", name) for name in fitted):
             raise ValueError(f"its {node['class']} has settings that iwax.save never writes")
         estimator: Any = _CLASSES[node["class"]](**params)
+        if self.version == 1 and "booster_" in fitted:  # it kept nothing of the training features
+            fitted |= {"shift_model_": None, "readout_moments_": None}
         vars(estimator).update(fitted)
         if network := node.get("network"):
             weights = self._read_tensors(network["file"])

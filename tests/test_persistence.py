@@ -69,6 +69,18 @@ def test_every_released_format_opens(version):
     assert model[-1].temporal_importance_.sum() == pytest.approx(1)
 
 
+@pytest.mark.usefixtures("torchaudio")
+@pytest.mark.parametrize("version", range(2, FORMAT + 1))
+def test_the_other_released_estimators_open(version):
+    folder = Path(__file__).parent / "data" / f"format_{version}"
+    expected = json.loads((folder / "expected.json").read_text())
+    tones = np.sin(2 * np.pi * np.outer(expected["pitches_hz"], np.arange(80_000)) / 16_000)
+    scores = iwax.load(folder / "spectrogram").decision_function(tones)
+    assert scores == pytest.approx(expected["spectrogram_scores"], abs=1e-3)
+    scores = iwax.load(folder / "verifier").decision_function([*"abcd"], "ann")
+    assert scores == pytest.approx(expected["verifier_scores"], abs=1e-5)
+
+
 @pytest.mark.parametrize("booster", ["xgboost", "lightgbm"])
 @pytest.mark.parametrize("labels", [[False, True], [3, 7], pd.Series(["vrai", "truqué"])])
 def test_boosters_labels_and_column_names(tmp_path, booster, labels):
@@ -140,6 +152,7 @@ def test_truncated_and_missing_files_are_refused(saved, pattern):
         (f'"format": {FORMAT}', '"format": 999', "Upgrade iwax"),
         ('"SincBandFilter"', '"subprocess.Popen"', "names the class 'subprocess.Popen'"),
         ('"memory": null', '"memory": "cache"', "never writes"),
+        ('"cache_dir": null', '"cache_dir": "cache"', "never writes"),
         ('"low_hz": 128', '"low_hz": 129', "checksum"),
         ('"file": "', '"file": "../', "damaged"),
     ],

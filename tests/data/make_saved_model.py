@@ -47,4 +47,15 @@ expected = {
     "channel_0_means": model[:-1].transform(tones).read_out()[:, 0].tolist(),
     "band_importance": model[-1].band_importance_.tolist(),
 }
+
+small = {"n_mels": 8, "hop_length": 512, "n_filters": 1, "lstm_units": 2, "dense_units": 4}
+detector = iwax.detectors.SpectrogramDetector(epochs=1, **small).fit(corpus.paths, corpus.labels)
+iwax.save(detector, folder / "spectrogram")
+embedder = iwax.sasv.PrecomputedEmbedder([*"abcd"], np.random.default_rng(0).normal(size=(4, 3)))
+verifier = iwax.sasv.SpeakerVerifier(embedder).enrol({"ann": ["a", "b"]})
+iwax.save(
+    verifier.fit([*"bcd"], ["target", "nontarget", "spoof"], speakers="ann"), folder / "verifier"
+)
+expected["spectrogram_scores"] = detector.decision_function(tones).tolist()
+expected["verifier_scores"] = verifier.decision_function([*"abcd"], "ann").tolist()
 (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")

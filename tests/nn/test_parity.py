@@ -14,7 +14,10 @@ from iwax.detectors import AASISTDetector
 from iwax.metrics import eer_scorer
 from iwax.nn.aasist import IWAXAASIST, ProjectedAASIST, RawAASIST, restore_aasist
 from iwax.nn.backbone import stock_frames
+from iwax.nn.ecapa import ECAPA
 from iwax.nn.prompts import haar
+from iwax.nn.weights import load_strictly
+from iwax.sasv import ResNetEmbedder
 
 
 def uniform(name, shape):
@@ -132,3 +135,21 @@ def test_trained_parameters_at_the_papers_shapes(method, width, n_layers, count)
         extractor._adopt(transformers.Wav2Vec2Model(config), torch.device("meta"))
         system = extractor._tunable(FineTune(method).resolved())
     assert sum(p.numel() for p in system.parameters() if p.requires_grad) == count
+
+
+@pytest.mark.parametrize("name", ["resnet34_tstp", "resnet34_astp", "resnet293_tstp"])
+def test_wespeaker_resnets(real_data, name, tmp_path):
+    case, weights, energies = read_case(real_data, name)
+    torch.save(weights | {"projection.weight": torch.ones(9, 256)}, tmp_path / "avg_model.pt")
+    network = ResNetEmbedder.from_checkpoint(tmp_path, device="cpu").network_
+    with torch.no_grad():
+        assert_matches(case, embedding=network.embed(energies))
+        network.fold_norms()
+        assert_matches(case, embedding=network.embed(energies))
+
+
+def test_unispeech_ecapa(real_data):
+    case, weights, states = read_case(real_data, "ecapa_unispeech")
+    head = ECAPA(25, 1024, "unispeech").eval()
+    load_strictly(head, weights)
+    assert_matches(case, embedding=head(states))
