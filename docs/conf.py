@@ -3,6 +3,8 @@
 import os
 from importlib.metadata import version as installed_version
 
+from sphinx_gallery.sorting import ExplicitOrder
+
 os.environ["TQDM_DISABLE"] = "1"
 
 project = "iwax"
@@ -26,10 +28,15 @@ autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 numpydoc_show_class_members = False
 
+EXAMPLES = [
+    *("quickstart", "grid_search", "study", "finetuning", "explain_clip", "scan_recording"),
+    *("evaluation", "audit_corpus", "spectrogram_maps", "sasv_cascade"),
+]
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "auto_examples",
     "filename_pattern": r"\.py$",
-    "ignore_pattern": "benchmarks",
+    "ignore_pattern": "benchmarks|recipes",
+    "within_subsection_order": ExplicitOrder([f"{name}.py" for name in EXAMPLES]),
     "download_all_examples": False,
 }

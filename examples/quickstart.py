@@ -18,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 from iwax import IWAXClassifier, SincBandFilter, W2V2Extractor
 from iwax.datasets import load_corpus, make_spoofing_corpus
 from iwax.metrics import equal_error_rate
+from iwax.plots import BandImportanceDisplay, TemporalImportanceDisplay
 
 parser = argparse.ArgumentParser(description="Fit iWAX and plot both importances.")
 parser.add_argument("corpus", nargs="?", help="a corpus folder with train and dev splits")
@@ -72,15 +73,15 @@ print("Band importance")
 for band, importance in zip(bands, classifier.band_importance_, strict=True):
     print(f"  {band:>9} Hz  {importance:.2f}")
 
-figure, (when, where) = plt.subplots(1, 2, figsize=(9, 3), layout="constrained")
-when.bar(times, classifier.temporal_importance_, width=0.02)
-when.set(title="When", xlabel="Time (s)", ylabel="Temporal importance")
-where.barh(bands, classifier.band_importance_)
-where.set(title="In which band", xlabel="Band importance", ylabel="Band (Hz)", xlim=(0, 1))
+figure, (when, where) = plt.subplots(1, 2, figsize=(10, 3.3), layout="constrained")
+TemporalImportanceDisplay.from_estimator(model, ax=when)
+BandImportanceDisplay.from_estimator(model, ax=where)
+when.set_title("When")
+where.set_title("In which band")
 if not args.corpus:
-    when.axvspan(*SPAN, color="C1", alpha=0.2, zorder=0, label="planted")
+    when.axvspan(*SPAN, color="C1", alpha=0.2, zorder=0)
     planted = np.searchsorted(classifier.bands_[:, 1], BAND[1])
     where.axhspan(planted - 0.5, planted + 0.5, color="C1", alpha=0.2, zorder=0)
-    when.legend()
+    figure.suptitle("Shaded: where the buzz was planted", fontsize="medium")
 figure.savefig(args.figure, dpi=110)
 print(f"Saved {args.figure}")
