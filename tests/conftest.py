@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from iwax import IWAXClassifier, SincBandFilter, W2V2Extractor
 from iwax._utils import import_extra
 from iwax.datasets import make_spoofing_corpus
+from iwax.nn import replay
 from iwax.nn.fused import _Fused
 
 hypothesis.settings.register_profile(
@@ -95,6 +96,7 @@ def real_data():
 def forward_passes(monkeypatch):
     """Record the size of every batch that goes through a network's fast path."""
     sizes, run = [], _Fused.__call__
+    monkeypatch.setattr(replay, "_CALLS_BEFORE_RECORDING", float("inf"))  # a replay is not seen
 
     def counted(self, windows):
         sizes.append(len(windows))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import av
 import numpy as np
@@ -18,6 +18,8 @@ _SANDBOX = {
     "format_whitelist": "aac,ac3,aiff,amr,ape,asf,au,avi,caf,flac,matroska,mov,mp3,mpegts,"
     "nistsphere,ogg,w64,wav,wv",
 }
+# Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
+_ANY_TAGS: Any = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _UNKNOWN_RIFF_SIZE = 0x7FFF_0000  # programs that write to a pipe put at least this in the header
 _MAX_OGG_PAGE_BYTES = 65_307
 _CODEC_PADDING_SECONDS = 0.15
@@ -73,7 +75,7 @@ def _open(name: str) -> Iterator[InputContainer]:
             raise _truncated(name)
         file.seek(0)
         try:
-            with av.open(file, "r", container_options=_SANDBOX, metadata_errors="ignore") as media:
+            with av.open(file, "r", container_options=_SANDBOX, **_ANY_TAGS) as media:
                 yield media
         except (av.FFmpegError, OSError) as error:
             raise ValueError(
@@ -94,12 +96,13 @@ def _decode_blocks(name: str, media: InputContainer) -> Iterator[tuple[int, np.n
         raise ValueError(f"{name} has no readable audio track. Replace it or leave it out.")
     stream = media.streams.audio[0]
     promised = _promised_seconds(media)
-    check_limits(name, stream.rate, stream.channels, promised)
+    stated = stream.codec_context.sample_rate, stream.codec_context.layout.nb_channels
+    check_limits(name, *stated, promised)
     decoded = reached = 0.0
     for frame in media.decode(stream):
         seconds = frame.samples / frame.sample_rate
         if decoded <= promised + _SECONDS_BEFORE_MEASURING < decoded + seconds:
-            check_limits(name, stream.rate, stream.channels, _measure_seconds(name))
+            check_limits(name, *stated, _measure_seconds(name))
         decoded += seconds
         reached = (frame.time or 0) + seconds  # counts the gaps that a recording may have
         yield frame.sample_rate, _frame_samples(frame)

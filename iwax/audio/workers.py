@@ -45,7 +45,8 @@ def decode_files(paths: Sequence[str], max_samples: int | None) -> Iterator[np.n
 def _count_workers() -> int:
     from joblib import cpu_count  # the workers import this module, and have no use for joblib
 
-    return 0 if multiprocessing.current_process().daemon else min(cpu_count(), _MAX_WORKERS)
+    n_cores = 0 if multiprocessing.current_process().daemon else cpu_count()
+    return min(n_cores - n_cores // 8, _MAX_WORKERS)  # the rest feed the GPU
 
 
 @cache

@@ -12,11 +12,13 @@ from sklearn.utils.validation import check_array
 
 from iwax._utils import fits_budget
 from iwax.audio import Audio
+from iwax.extractor.engine import Batches
 from iwax.extractor.features import FrameFeatures, Reducer
 from iwax.extractor.readout import Readout, ReadOuts
 
 Features = FrameFeatures | np.ndarray
 _DENSE_BATCH_SIZE = 64
+_ROWS_TO_SCORE_AT_ONCE = 1024
 
 
 def check_features(X: Any) -> Features:
@@ -85,6 +87,24 @@ def read_tables(parts: Sequence[Features], readouts: list[Readout]) -> dict[Read
     readouts = list(dict.fromkeys(readouts))
     stacked = read(parts, ReadOuts(tuple(readouts)))
     return dict(zip(readouts, stacked.swapaxes(0, 1), strict=True))
+
+
+def regroup(batches: Batches) -> Batches:
+    """Join small batches, since waking the booster's threads for each would stall the decoders."""
+    held, n_rows = [], 0
+    for batch in batches:
+        held.append(batch)
+        n_rows += len(batch[0])
+        if n_rows >= _ROWS_TO_SCORE_AT_ONCE:
+            yield _join(held)
+            held, n_rows = [], 0
+    if held:
+        yield _join(held)
+
+
+def _join(batches: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    rows, values = zip(*batches, strict=True)
+    return np.concatenate(rows), np.concatenate(values)
 
 
 def _holds_paths(X: Any) -> bool:

@@ -72,7 +72,8 @@ class Engine:
         ``windows`` are of ``audio``, each with its clip's row.
         """
         self._n_windows += len(audio) * len(prepares)
-        batches = read_ahead(self._batches(windows, len(audio)))
+        batches = self._batches(windows, len(audio))
+        batches = read_ahead(batches) if len(audio) > 1 else batches
         jobs: Any = (
             self._start(rows, part, prepares, reduce, self.dtype) for rows, part in batches
         )

@@ -228,7 +228,7 @@ class FrameFeatures:
         if self._cache_dir is None or for_backend:
             prepares = [partial(self._prepare, band) for band in band_filters]
             return engine.run(audio, prepares, reduce, audio.windows_in_place(every=every))
-        recipe = [extractor._identity(self._signature), [f.kernel.tolist() for f in audio.filters]]
+        recipe = [extractor._identity(), [f.kernel.tolist() for f in audio.filters]]
         variants = [
             Variant(
                 partial(self._prepare, band), [*recipe, band and band.kernel.tolist()], not band

@@ -14,7 +14,7 @@ from iwax.extractor.engine import Engine
 from iwax.nn import backbone
 from iwax.nn.devices import resolve_device, usable_device
 from iwax.nn.fused import inference_copy
-from iwax.nn.weights import cpu_weights, digest, fingerprint
+from iwax.nn.weights import Watcher, cpu_weights, digest, fingerprint
 
 
 class LazyBackbone(BaseEstimator, torch.nn.Module):
@@ -32,7 +32,8 @@ class LazyBackbone(BaseEstimator, torch.nn.Module):
     _preprocessor_standardizes: bool | None = None
     _checkpoint_fingerprint: bytes | None = None
     _engine: tuple[object, Engine] | None = None
-    _digest: tuple[object, str] | None = None
+    _digest: str | None = None
+    _watcher: Watcher | None = None
 
     @property
     def network(self) -> Any:
@@ -78,24 +79,9 @@ class LazyBackbone(BaseEstimator, torch.nn.Module):
         return backbone.standardize(waveforms) if self._standardizes() else waveforms
 
     def _signature(self) -> tuple[bytes, bool]:
-        return fingerprint(self.network), self._standardizes()
-
-    def _count_edits(self) -> int:
-        """Count in-place edits, which shows even a swap of values that the fingerprint misses."""
-        return sum(parameter._version for parameter in self.network.parameters())
-
-    def _identity(self, signature: tuple[bytes, bool]) -> list[Any]:
-        """Describe all of the extractor that decides its features, for the cache."""
-        network = self.network
-        state = signature, self._count_edits()
-        if self._digest is None or self._digest[0] != state:
-            self._digest = state, digest(network)
-        return [
-            self._digest[1],
-            signature[1],
-            backbone.describe_config(network.config),
-            repr(network),
-        ]
+        self._watcher = self._watcher or Watcher()
+        weights, self._n_edits = self._watcher.look(self.network)
+        return weights, self._standardizes()
 
     def _engine_for(self, signature: tuple[bytes, bool], for_backend: bool) -> Engine:
         if signature != self._signature():
@@ -104,11 +90,18 @@ class LazyBackbone(BaseEstimator, torch.nn.Module):
                 "Call transform again."
             )
         settings = self.network.device, self.precision, self.batch_size, self.torch_compile
-        key = (signature, self._count_edits(), for_backend, settings)
+        key = (signature, self._n_edits, for_backend, settings)
         if self._engine is None or self._engine[0] != key:
             make_copy = partial(inference_copy, self.network, for_backend=for_backend)
-            self._engine = key, Engine(make_copy, *settings)
+            self._engine, self._digest = (key, Engine(make_copy, *settings)), None
         return self._engine[1]
+
+    def _identity(self) -> list[Any]:
+        """Describe all that decides the current engine's features, for the cache."""
+        network = self.network
+        self._digest = self._digest or digest(network)
+        config = backbone.describe_config(network.config)
+        return [self._digest, self._standardizes(), config, repr(network)]
 
     # Loading at first need. Every method of a parent module reaches one of the four overrides.
 
@@ -128,7 +121,7 @@ class LazyBackbone(BaseEstimator, torch.nn.Module):
     def _adopt(self, network: torch.nn.Module, device: torch.device) -> None:
         with torch.inference_mode(False):
             self._modules["network"] = network.to(device).train(self.training)
-        self._engine = None
+        self._engine = self._watcher = None
 
     def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Any]]:
         """Load the weights, then act as :meth:`torch.nn.Module.named_modules`."""
@@ -150,7 +143,7 @@ class LazyBackbone(BaseEstimator, torch.nn.Module):
         super()._load_from_state_dict(*args, **kwargs)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        self._engine = None  # after to("cpu"), its copies must not stay on the GPU
+        self._engine = self._watcher = None  # after to("cpu"), its copies must not stay on the GPU
         return super()._apply(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -162,7 +155,7 @@ class LazyBackbone(BaseEstimator, torch.nn.Module):
                         "weights. Make a new W2V2Extractor instead."
                     )
                 del self._modules["network"]
-                self._engine = None
+                self._engine = self._watcher = None
             elif name == "device" and value != self.device:
                 self._adopt(self.network, resolve_device(value))
         super().__setattr__(name, value)
@@ -171,7 +164,7 @@ class LazyBackbone(BaseEstimator, torch.nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         # The network itself does not pickle, and CUDA tensors would not open on a CPU.
-        state = super().__getstate__() | {"_modules": {}, "_engine": None, "_digest": None}
+        state = super().__getstate__() | {"_modules": {}, "_engine": None, "_watcher": None}
         if self._is_loaded:
             network = self.network
             state["network"] = {

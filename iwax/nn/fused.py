@@ -16,6 +16,7 @@ from torch import Tensor
 from iwax.nn.backbone import count_frames, is_pre_norm, stock_frames
 from iwax.nn.norms import Norm
 from iwax.nn.prompts import run_prompted
+from iwax.nn.replay import Replayed
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -30,13 +31,13 @@ def inference_copy(network: Any, dtype: torch.dtype, *, for_backend: bool = Fals
         prompts = copy.deepcopy(network.prompts).eval()
         steps.append(lambda hidden: run_prompted(layers, prompts(len(hidden)), hidden))
         if for_backend:
-            return _Fused(steps)
+            return Replayed(_Fused(steps), network.device)
         steps.append(lambda sequence: sequence[:, -n_frames:])
     else:
         steps += layers
     if is_pre_norm(network):
         steps.append(Norm(network.encoder.layer_norm, dtype))
-    return _Fused(steps)
+    return Replayed(_Fused(steps), network.device)
 
 
 def frozen_stem(network: Any, dtype: torch.dtype, n_layers: int) -> Forward:

@@ -3,10 +3,13 @@
 import hashlib
 import pickle
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+
+from iwax.nn.replay import Replayed
 
 
 def read_tensors(path: Path, remedy: str) -> Any:
@@ -50,21 +53,45 @@ def cpu_weights(network: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 
 def fingerprint(network: torch.nn.Module) -> bytes:
-    """Digest the weights, the same on any device and about as fast as reading them.
+    """Digest the weights, the same on any device and about as fast as reading them."""
+    return Watcher().look(network)[0]
 
-    Version counters would miss a change made through ``.data``. The sum of a tensor's bits
+
+class Watcher:
+    """Notices changes to a network's weights, cheaply enough to look before every read.
+
+    Version counters alone would miss a change made through ``.data``. The sum of a tensor's bits
     notices a single value changing, and a sample of them notices a reordering.
     """
-    digests: list[torch.Tensor] = []
-    with torch.no_grad():
-        for parameter in network.parameters():
-            if parameter.ndim == 1 and parameter.dtype == torch.float32:
-                digests.append(parameter)  # whole, which saves a GPU a launch
-                continue
-            values = parameter.float().reshape(-1)
-            total = values.view(torch.int32).sum(0, keepdim=True, dtype=torch.int32)
-            digests += [total.view(torch.float32), values[:: len(values) // 61 + 1]]
-        return hashlib.sha256(torch.cat(digests).cpu().numpy().data).digest()
+
+    def __init__(self) -> None:
+        self._sampler: tuple[object, Any] = None, None
+
+    def look(self, network: torch.nn.Module) -> tuple[bytes, int]:
+        """Return the fingerprint, and a count of in-place edits, which shows even a lone swap."""
+        parameters = _list_parameters(network)
+        places = [(parameter.data_ptr(), parameter.shape) for parameter in parameters]
+        if places != self._sampler[0]:
+            self._sampler = places, Replayed(partial(_sample, parameters), parameters[0].device)
+        sample = self._sampler[1]().cpu().numpy()
+        return hashlib.sha256(sample.data).digest(), sum(p._version for p in parameters)
+
+
+@torch.no_grad()
+def _sample(parameters: list[torch.nn.Parameter]) -> torch.Tensor:
+    parts = []
+    for parameter in parameters:
+        bits = parameter.float().reshape(-1).view(torch.int32)
+        parts += [bits.sum(0, keepdim=True, dtype=torch.int32), bits[:: len(bits) // 61 + 1]]
+    return torch.cat(parts)
+
+
+def _list_parameters(network: torch.nn.Module) -> list[torch.nn.Parameter]:
+    """Act as ``parameters()`` much faster, by not making up their names."""
+    modules: list[Any] = [network]
+    for module in modules:
+        modules += [child for child in module._modules.values() if child is not None]
+    return [p for module in modules for p in module._parameters.values() if p is not None]
 
 
 def digest(network: torch.nn.Module) -> str:

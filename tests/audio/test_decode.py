@@ -178,3 +178,12 @@ def test_a_file_that_hides_its_length_is_refused_before_it_fills_memory(tmp_path
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50 * 2**20
+
+
+def test_tags_in_another_encoding_are_no_obstacle(tmp_path):
+    wavfile.write(tmp_path / "a.wav", 16_000, np.zeros(100, np.int16))
+    plain = (tmp_path / "a.wav").read_bytes()
+    title = b"LIST\x10\0\0\0INFOINAM\4\0\0\0" + "été\0".encode("latin-1")
+    size = (len(plain) + len(title) - 8).to_bytes(4, "little")
+    (tmp_path / "a.wav").write_bytes(b"RIFF" + size + plain[8:36] + title + plain[36:])
+    assert len(load_audio(tmp_path / "a.wav")) == 100

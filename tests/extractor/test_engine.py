@@ -1,5 +1,6 @@
 """Batches, half precision and scarce memory: the GPU's logic, on whatever device there is."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -124,3 +125,15 @@ def test_tensors_on_a_gpu_are_read_where_they_lie(extractor, monkeypatch):
     np.testing.assert_array_equal(audio.hashes(), Audio(clips).hashes())
     monkeypatch.setattr(Audio, "waveforms", None)
     np.testing.assert_allclose(extractor.transform(audio), expected, atol=2e-5)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_replayed_graphs_follow_the_clips_and_the_weights(extractor):
+    expected = extractor.transform(CLIPS).read_out()
+    read = lambda row: extractor.transform(CLIPS[[row % 7]]).read_out()[0]  # noqa: E731
+    with torch.inference_mode():
+        np.testing.assert_allclose([*map(read, range(7))], expected, atol=2e-5)
+    with ThreadPoolExecutor(4) as threads:
+        np.testing.assert_allclose([*threads.map(read, range(35))], [*expected] * 5, atol=2e-5)
+    extractor.network.encoder.layers[1].feed_forward.output_dense.weight.data[0, 1] += 9
+    assert np.abs(read(0) - expected[0]).max() > 1e-3
