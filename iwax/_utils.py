@@ -1,7 +1,7 @@
 """Small things that every part shares."""
 
 import importlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -92,6 +92,21 @@ def choose_held_out(
         rows = rng.permutation(members[allowed[members]])
         held_out[rows[: round(fraction * len(members))]] = True
     return held_out
+
+
+def batch_by_size(
+    items: Iterable[Any], size_of: Callable[[Any], int], least: int
+) -> Iterator[list[Any]]:
+    """Yield lists of items, each closed once their sizes add up to ``least``."""
+    batch, total = [], 0
+    for item in items:
+        batch.append(item)
+        total += size_of(item)
+        if total >= least:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
 
 
 def read_ahead(items: Iterator[Any]) -> Iterator[Any]:

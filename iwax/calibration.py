@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import minimize
 from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from iwax._labels import spoof_sign
@@ -130,8 +130,17 @@ class LLRCalibrator(ClassifierMixin, BaseEstimator):
 
 def _fit_line(scores: np.ndarray, is_positive: np.ndarray) -> tuple[float, float]:
     centre, scale = scores.mean(), scores.std()
+    design = np.where(is_positive, 1, -1) * np.stack(
+        [(scores - centre) / scale, np.ones(len(scores))]
+    )
+    weights = 0.5 / np.where(is_positive, is_positive.sum(), (~is_positive).sum())
     # On real and Gaussian scores of 5 to 1,000 clips a class, this beat Platt's soft targets.
-    model = LogisticRegression(C=10, class_weight="balanced", tol=1e-8)
-    model.fit(((scores - centre) / scale)[:, None], is_positive)
-    slope = model.coef_.item() / scale
-    return float(slope), float(model.intercept_.item() - slope * centre)
+    penalty = np.array([0.1 / len(scores), 0])
+
+    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
+        margins = line @ design
+        value = weights @ np.logaddexp(0, -margins) + penalty @ line**2 / 2
+        return value, penalty * line - design @ (weights * expit(-margins))
+
+    slope, offset = minimize(loss, [0, 0], jac=True, tol=1e-9).x
+    return float(slope / scale), float(offset - slope / scale * centre)

@@ -131,7 +131,7 @@ def load(folder: str | os.PathLike[str]) -> Any:
                 f"{folder} is of format {document['format']}, and this iwax reads up to {FORMAT}. "
                 "Upgrade iwax."
             )
-        model = _Reader(folder, document["format"]).decode(document["model"])
+        model = _Reader(folder).decode(document["model"])
         if document["checksum"] != _checksum({key: document[key] for key in ("iwax", "model")}):
             raise ValueError(f"{_MANIFEST} does not match its checksum")
     except _RefusedError:
@@ -241,8 +241,8 @@ class _Writer:
 class _Reader:
     """The inverse of :class:`_Writer`."""
 
-    def __init__(self, folder: Path, version: int) -> None:
-        self.folder, self.version = folder, version
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
 
     def decode(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -294,8 +294,6 @@ class _Reader:
         if has_cache or not all(re.fullmatch(r"[a-z]\w*_", name) for name in fitted):
             raise ValueError(f"its {node['class']} has settings that iwax.save never writes")
         estimator: Any = _CLASSES[node["class"]](**params)
-        if self.version == 1 and "booster_" in fitted:  # it kept nothing of the training features
-            fitted |= {"shift_model_": None, "readout_moments_": None}
         vars(estimator).update(fitted)
         if network := node.get("network"):
             weights = self._read_tensors(network["file"])

@@ -1,5 +1,7 @@
+import copy
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -103,6 +105,14 @@ def test_changed_weights_are_saved_and_outlive_their_checkpoint(
     monkeypatch.setattr(backbone, "load_backbone", None)
     twin, paths = clone(iwax.load(tmp_path).estimator), corpus.paths[:2]
     np.testing.assert_array_equal(twin.transform(paths), extractor.transform(paths))
+
+
+def test_a_pickle_of_release_0_1_still_scores(pipeline, corpus):
+    old = copy.deepcopy(pipeline)
+    del old[1].cache_dir, old[1].torch_compile, old[2].shift_model_, old[2].readout_moments_
+    loaded, paths = pickle.loads(pickle.dumps(old)), corpus.paths[:4]
+    np.testing.assert_array_equal(loaded.predict_proba(paths), pipeline.predict_proba(paths))
+    assert repr(clone(loaded)) == repr(pipeline)
 
 
 def test_saving_again_replaces_only_the_model(saved, extractor):

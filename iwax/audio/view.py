@@ -23,6 +23,8 @@ from iwax.audio.waveform import (
 )
 from iwax.audio.workers import decode_files
 
+_BLOCK_SAMPLES = 2**20
+
 
 class BandFilter(Protocol):
     """What a view needs of a filter."""
@@ -134,11 +136,14 @@ class Audio:
             yield waveform[:max_samples]
 
     def stream(self, row: int) -> Iterator[np.ndarray]:
-        """Yield one of :meth:`waveforms` in pieces, so that a long file is never held whole."""
+        """Yield one of :meth:`waveforms` in pieces, so that a long one is never held whole."""
         clip = self._clips[row]
         if isinstance(clip, str):
             return stream_audio(clip)
-        return stream_blocks(self.name(row), [(self.sample_rate, _to_numpy(clip))])
+        starts = range(0, max(1, clip.shape[1]), _BLOCK_SAMPLES)
+        blocks = ((self.sample_rate, _to_numpy(clip[:, s : s + _BLOCK_SAMPLES])) for s in starts)
+        check_limits(self.name(row), self.sample_rate, 1, clip.shape[1] / self.sample_rate)
+        return stream_blocks(self.name(row), blocks)
 
     def source_digest(self, row: int) -> bytes:
         """Return the SHA-256 of a clip as it was given, which takes no decoding."""

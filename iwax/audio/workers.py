@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from iwax._utils import batch_by_size
 from iwax.audio.decode import file_size, load_audio
 from iwax.audio.waveform import scale_pcm
 
@@ -22,8 +23,9 @@ _IDLE_SECONDS = 20
 
 def decode_files(paths: Sequence[str], max_samples: int | None) -> Iterator[np.ndarray]:
     """Yield each file's waveform, cut to ``max_samples``, holding only a few at a time."""
-    sizes = [file_size(path) for path in paths]  # a missing file stops the job before it starts
-    n_workers = _count_workers() if len(paths) > 1 and sum(sizes) >= _MIN_BYTES else 0
+    sizes = {path: file_size(path) for path in paths}  # a missing file stops the job at once
+    is_large = len(paths) > 1 and sum(map(sizes.__getitem__, paths)) >= _MIN_BYTES
+    n_workers = _count_workers() if is_large else 0
     if n_workers < 2:
         yield from (load_audio(path)[:max_samples] for path in paths)
         return
@@ -31,7 +33,7 @@ def decode_files(paths: Sequence[str], max_samples: int | None) -> Iterator[np.n
     pool = _pool(n_workers, os.getpid())
     pending: deque[Future[list[np.ndarray]]] = deque()
     try:
-        for task in _split_by_size(paths, sizes):
+        for task in batch_by_size(paths, sizes.__getitem__, _BYTES_PER_TASK):
             pending.append(pool.submit(_decode_task, task, max_samples))
             if len(pending) > 2 * n_workers:
                 yield from map(scale_pcm, pending.popleft().result())
@@ -57,15 +59,6 @@ def _pool(n_workers: int, _process: int) -> Any:
     from joblib.externals.loky import ProcessPoolExecutor
 
     return ProcessPoolExecutor(n_workers, timeout=_IDLE_SECONDS, env={"OPENBLAS_NUM_THREADS": "1"})
-
-
-def _split_by_size(paths: Sequence[str], sizes: list[int]) -> Iterator[Sequence[str]]:
-    start = total = 0
-    for stop, size in enumerate(sizes, start=1):
-        total += size
-        if total >= _BYTES_PER_TASK or stop == len(paths):
-            yield paths[start:stop]
-            start, total = stop, 0
 
 
 def _decode_task(paths: Sequence[str], max_samples: int | None) -> list[np.ndarray]:

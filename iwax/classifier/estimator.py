@@ -132,6 +132,10 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
     True
     """
 
+    # A model that was saved or pickled by iwax 0.1 has neither.
+    shift_model_: np.ndarray | None = None
+    readout_moments_: np.ndarray | None = None
+
     def __init__(
         self,
         extractor: Any = None,

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array
 
-from iwax._utils import fits_budget
+from iwax._utils import batch_by_size, fits_budget
 from iwax.audio import Audio
 from iwax.extractor.engine import Batches
 from iwax.extractor.features import FrameFeatures, Reducer
@@ -91,20 +91,9 @@ def read_tables(parts: Sequence[Features], readouts: list[Readout]) -> dict[Read
 
 def regroup(batches: Batches) -> Batches:
     """Join small batches, since waking the booster's threads for each would stall the decoders."""
-    held, n_rows = [], 0
-    for batch in batches:
-        held.append(batch)
-        n_rows += len(batch[0])
-        if n_rows >= _ROWS_TO_SCORE_AT_ONCE:
-            yield _join(held)
-            held, n_rows = [], 0
-    if held:
-        yield _join(held)
-
-
-def _join(batches: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-    rows, values = zip(*batches, strict=True)
-    return np.concatenate(rows), np.concatenate(values)
+    for group in batch_by_size(batches, lambda batch: len(batch[0]), _ROWS_TO_SCORE_AT_ONCE):
+        rows, values = zip(*group, strict=True)
+        yield np.concatenate(rows), np.concatenate(values)
 
 
 def _holds_paths(X: Any) -> bool:

@@ -1,7 +1,6 @@
 """``audit``: how much of a corpus's labels can be guessed without listening to the voice."""
 
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from iwax._labels import check_two_classes
-from iwax._utils import progress
+from iwax._utils import batch_by_size, progress
 from iwax.audio import SAMPLE_RATE, Audio, as_audio
 from iwax.classifier.shift import quietly
 from iwax.metrics import equal_error_rate
@@ -29,7 +28,7 @@ _FRAME = 320
 _SILENCE_DB, _BANDWIDTH_DB = 35, 60
 _MAX_EER, _MAX_P_VALUE = 0.42, 0.001
 _MIN_CLIPS = 10
-_BATCH_SIZE = 512
+_SAMPLES_AT_ONCE = 1800 * SAMPLE_RATE
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,8 +98,8 @@ def audit(X: Any, y: ArrayLike, model: Any = None) -> Audit:
     if min(targets.sum(), (~targets).sum()) < _MIN_CLIPS:
         raise ValueError(f"An audit needs at least {_MIN_CLIPS} clips of each class. Pass more.")
     records, scores = [], []
-    waveforms = iter(progress(audio.waveforms(), "Auditing", total=len(audio), unit="clip"))
-    while batch := list(islice(waveforms, 1 if model is None else _BATCH_SIZE)):
+    waveforms = progress(audio.waveforms(), "Auditing", total=len(audio), unit="clip")
+    for batch in batch_by_size(waveforms, len, _SAMPLES_AT_ONCE):
         measured = [_measure(audio.apply_filters(waveform)) for waveform in batch]
         records += [record for record, _ in measured]
         if model is not None:

@@ -26,7 +26,9 @@ class LazyBackbone(BaseEstimator, torch.nn.Module):
     device: str | torch.device
     precision: str
     batch_size: int | str
-    torch_compile: bool | str
+    # An extractor that was pickled by iwax 0.1 has neither.
+    torch_compile: bool | str = "auto"
+    cache_dir: str | os.PathLike[str] | None = None
 
     # Set when the weights load.
     _preprocessor_standardizes: bool | None = None
