@@ -37,6 +37,11 @@ TINY = {
 PRE_NORM = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}
 
 
+def pytest_collection_modifyitems(items):
+    """Start with the slowest file, so that the workers finish together."""
+    items.sort(key=lambda item: item.path.name != "test_real_speech.py")
+
+
 @pytest.fixture(scope="session")
 def make_checkpoint(tmp_path_factory):
     """Return a function that saves a tiny random model and gives its folder."""

@@ -60,13 +60,12 @@ for name, clips in groups.items():
     flagged = model[-1].shift_scores(model[:-1].transform(clips)) > 1
     print(f"Unlike the training clips, {name}: {flagged.mean():.1%} of {len(clips)}", flush=True)
 
-band = (2200, 3800)
-planted = make_spoofing_corpus(220, band=band, span=0.6, strength=1, random_state=1)
-spoofs = planted[161::2].table
-hits = [
-    clip.start < one.peak[0] < clip.end and band[0] < one.peak[1] < band[1]
-    for clip, one in zip(
-        spoofs.itertuples(), attribute(fit(planted[:160]), spoofs["path"]), strict=True
-    )
-]
-print(f"The peak is inside a planted buzz in {sum(hits)} of {len(hits)} clips")
+for band, strength in [((2200, 3800), 1), ((500, 1200), 1.5)]:
+    planted = make_spoofing_corpus(200, band=band, span=0.6, strength=strength, random_state=2)
+    spoofs = planted[161::2].table
+    peaks = (one.peak for one in attribute(fit(planted[:160]), spoofs["path"]))
+    hits = [
+        clip.start < time < clip.end and band[0] < hertz < band[1]
+        for clip, (time, hertz) in zip(spoofs.itertuples(), peaks, strict=True)
+    ]
+    print(f"The peak is inside a buzz at {band} Hz in {sum(hits)} of {len(hits)} clips")

@@ -25,6 +25,7 @@ from iwax.nn.devices import evaluating, true_float32
 Score = Callable[[Tensor], Tensor]
 _FLOOR_QUANTILE, _MAX_FADE = 0.1, 1e-4
 _MIN_DEPARTURE = 0.3  # in standard deviations: nearer the average, a channel's slope is noise
+_BLUR_CELLS = 2  # around a loud harmonic, neighbouring cells take large values that cancel
 _GPU_BATCH_SIZE = 4
 
 
@@ -117,7 +118,7 @@ def _integrate(score: Score, audio: Audio, device: torch.device, n_steps: int) -
     with torch.no_grad():
         whole, on_floor = score_faded(everywhere(torch.arange(2, device=device))).tolist()
 
-    values = gaussian_filter(values, 1)  # cells overlap, so finer detail is noise; the sum stays
+    values = gaussian_filter(values, _BLUR_CELLS)  # which keeps the sum
     gap = whole - on_floor - values.sum()
     return {
         "values": values + gap * np.abs(values) / (np.abs(values).sum() or 1),

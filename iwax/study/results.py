@@ -80,8 +80,12 @@ class Study:
         BandEERDisplay(table=self.bands[~is_full] if not is_full.all() else self.bands).plot(
             axes[1, 1]
         )
-        for style, eer in zip("-:", self.bands["eer"][is_full], strict=False):
-            axes[1, 1].axhline(100 * eer, color="grey", linestyle=style, linewidth=1)
+        for split, eer in self.bands.loc[is_full, ["split", "eer"]].to_numpy():
+            axes[1, 1].axhline(100 * eer, color="grey", linewidth=1)
+            place = (0.01 if split == "dev" else 0.3, 100 * eer)
+            axes[1, 1].annotate(
+                f"Full band, {split}", place, xycoords=("axes fraction", "data"), va="bottom"
+            )
         return figure
 
     def save(self, folder: str | os.PathLike[str]) -> None:

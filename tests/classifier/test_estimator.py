@@ -141,6 +141,7 @@ def test_fit_passes_once_within_the_budget_and_twice_past_it(
 
 def test_past_the_budget_memory_grows_only_by_the_read_outs(extractor, monkeypatch):
     monkeypatch.setattr(_utils, "MEMORY_BUDGET", 1000)
+    monkeypatch.setattr("iwax.audio.workers._MIN_BYTES", np.inf)  # their queue is a fixed cost
     corpus, peaks = make_spoofing_corpus(20), []
     for repeats in (2, 2, 12):  # the first fit pays for imports
         clips = corpus[np.tile(np.arange(20), repeats)]

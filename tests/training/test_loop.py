@@ -131,7 +131,7 @@ SCRIPT = """
 import json, os, sys
 from pathlib import Path
 import iwax
-from iwax.nn.backbone import fingerprint
+from iwax.nn.weights import fingerprint
 from iwax.detectors import AASISTDetector
 from iwax.training import loop
 
