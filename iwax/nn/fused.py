@@ -26,15 +26,15 @@ def inference_copy(network: Any, dtype: torch.dtype, *, for_backend: bool = Fals
     if not _is_plain_wav2vec2(network):
         return _stock_copy(copy.deepcopy(network), dtype, for_backend)
     steps, n_frames = _stem_steps(network, dtype), count_frames(network)
-    layers = [_Layer(layer, dtype, is_pre_norm(network)) for layer in network.encoder.layers]
     if hasattr(network, "prompts"):
+        layers = [_Layers([one], dtype, is_pre_norm(network)) for one in network.encoder.layers]
         prompts = copy.deepcopy(network.prompts).eval()
         steps.append(lambda hidden: run_prompted(layers, prompts(len(hidden)), hidden))
         if for_backend:
             return Replayed(_Fused(steps), network.device)
         steps.append(lambda sequence: sequence[:, -n_frames:])
     else:
-        steps += layers
+        steps.append(_Layers(network.encoder.layers, dtype, is_pre_norm(network)))
     if is_pre_norm(network):
         steps.append(Norm(network.encoder.layer_norm, dtype))
     return Replayed(_Fused(steps), network.device)
@@ -44,9 +44,7 @@ def frozen_stem(network: Any, dtype: torch.dtype, n_layers: int) -> Forward:
     """Return the fastest way from float32 windows to the input of layer ``n_layers``."""
     layers, pre_norm = network.encoder.layers[:n_layers], is_pre_norm(network)
     if _is_plain_wav2vec2(network, layers):
-        return _Fused(
-            [*_stem_steps(network, dtype), *(_Layer(one, dtype, pre_norm) for one in layers)]
-        )
+        return _Fused([*_stem_steps(network, dtype), _Layers(layers, dtype, pre_norm)])
     stem = copy.deepcopy(network)
     stem.encoder.layers = stem.encoder.layers[:n_layers]
     if pre_norm:
@@ -104,10 +102,9 @@ class _Fused:
 class _Linear:
     """A linear layer, perhaps with GELU after it, in one kernel."""
 
-    def __init__(
-        self, weight: Tensor, bias: Tensor, dtype: torch.dtype, gelu: bool = False
-    ) -> None:
-        self.weight, self.bias, self.gelu = weight.to(dtype).contiguous(), bias.to(dtype), gelu
+    def __init__(self, weight: Tensor, bias: Any, dtype: torch.dtype, gelu: bool = False) -> None:
+        self.weight, self.gelu = weight.to(dtype).contiguous(), gelu
+        self.bias: Any = None if bias is None else bias.to(dtype)
         # F.linear goes to MKL, which runs at half of oneDNN's speed on AMD processors.
         self.onednn = (
             self.weight.is_cpu and dtype == torch.float32 and torch.backends.mkldnn.is_available()
@@ -132,6 +129,13 @@ class _Linear:
             return rows.unflatten(0, hidden.shape[:2])
         hidden = F.linear(hidden, self.weight, self.bias)
         return _gelu_(hidden) if self.gelu else hidden
+
+    def accumulate(self, total: Tensor, hidden: Tensor) -> None:
+        """Add the product, without a bias, to a contiguous tensor."""
+        if self.onednn:
+            total.add_(self(hidden))
+        else:
+            total.flatten(0, 1).addmm_(hidden.flatten(0, 1), self.weight.T)
 
 
 class _FirstConvolution:
@@ -238,31 +242,47 @@ class _AddPosition:
         )
 
 
-class _Layer:
-    def __init__(self, layer: Any, dtype: torch.dtype, pre_norm: bool) -> None:
-        attention, feed_forward = layer.attention, layer.feed_forward
-        self.pre_norm, self.n_heads = pre_norm, attention.num_heads
-        self.query_key_value = _Linear.of(
-            [attention.q_proj, attention.k_proj, attention.v_proj], dtype
-        )
-        self.mix_heads = _Linear.of([attention.out_proj], dtype)
-        self.widen = _Linear.of([feed_forward.intermediate_dense], dtype, gelu=True)
-        self.narrow = _Linear.of([feed_forward.output_dense], dtype)
-        self.attention_norm = Norm(layer.layer_norm, dtype)
-        self.feed_forward_norm = Norm(layer.final_layer_norm, dtype)
+class _Layers:
+    """Transformer layers whose products accumulate straight into the residual stream.
+
+    Their biases would take a pass of their own, so they stay owed, and each norm adds what is owed
+    as it reads.
+    """
+
+    def __init__(self, layers: Any, dtype: torch.dtype, pre_norm: bool) -> None:
+        self.pre_norm, self.blocks = pre_norm, []
+        owed: Any = None
+        for layer in layers:
+            attention, feed_forward = layer.attention, layer.feed_forward
+            widen = _Linear.of([feed_forward.intermediate_dense], dtype, gelu=True)
+            for norm, body, last in [
+                (layer.layer_norm, _Attention(attention, dtype), attention.out_proj),
+                (layer.final_layer_norm, widen, feed_forward.output_dense),
+            ]:
+                offset = owed if pre_norm else last.bias
+                product = _Linear(last.weight, None, dtype)
+                self.blocks.append((Norm(norm, dtype, offset=offset), body, product))
+                if pre_norm:
+                    owed = last.bias if owed is None else owed + last.bias
+        self.owed = None if owed is None else owed.to(dtype)
 
     def __call__(self, hidden: Tensor) -> Tensor:
-        if self.pre_norm:
-            hidden = self._attend(self.attention_norm(hidden)).add_(hidden)
-            return self.narrow(self.widen(self.feed_forward_norm(hidden))).add_(hidden)
-        hidden = self.attention_norm(self._attend(hidden).add_(hidden))
-        return self.feed_forward_norm(self.narrow(self.widen(hidden)).add_(hidden))
+        hidden = hidden.contiguous()
+        for norm, body, product in self.blocks:
+            product.accumulate(hidden, body(norm(hidden) if self.pre_norm else hidden))
+            hidden = hidden if self.pre_norm else norm(hidden)
+        return hidden if self.owed is None else hidden.add_(self.owed)
 
-    def _attend(self, hidden: Tensor) -> Tensor:
-        heads = self.query_key_value(hidden).unflatten(-1, (3, self.n_heads, -1))
+
+class _Attention:
+    def __init__(self, attention: Any, dtype: torch.dtype) -> None:
+        self.n_heads = attention.num_heads
+        self.project = _Linear.of([attention.q_proj, attention.k_proj, attention.v_proj], dtype)
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        heads = self.project(hidden).unflatten(-1, (3, self.n_heads, -1))
         query, key, value = heads.permute(2, 0, 3, 1, 4)
-        attended = F.scaled_dot_product_attention(query, key, value)
-        return self.mix_heads(attended.transpose(1, 2).flatten(2))
+        return F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
 
 
 def _gelu_(hidden: Tensor) -> Tensor:

@@ -24,18 +24,17 @@ class Norm:
         self, norm: Any, dtype: torch.dtype, *, offset: Tensor | None = None, gelu: bool = False
     ) -> None:
         self.weight, self.bias = (p.detach().to(dtype) for p in (norm.weight, norm.bias))
-        self.eps, self.offset, self.gelu = norm.eps, offset, gelu
+        self.offset = None if offset is None else offset.detach().to(dtype)
+        self.eps, self.gelu = norm.eps, gelu
 
     def __call__(self, hidden: Tensor) -> Tensor:
-        """Normalise. With an offset, ``hidden`` may be overwritten."""
-        settings = self.weight, self.bias, self.eps, self.gelu
+        """Return the normalised values, and leave ``hidden`` as it is."""
+        settings = self.offset, self.weight, self.bias, self.eps, self.gelu
         if not _compiling.get():
-            return _normalize(
-                hidden if self.offset is None else hidden.add_(self.offset), *settings
-            )
+            return _normalize(hidden, *settings)
         rows = hidden.flatten(0, -2)
         torch._dynamo.maybe_mark_dynamic(rows, 0)  # one kernel serves every batch and length
-        return _compiled()(rows, self.offset, *settings).view(hidden.shape)
+        return _compiled()(rows, *settings).view(hidden.shape)
 
 
 @contextmanager
@@ -48,17 +47,17 @@ def compiling(wanted: bool, device: torch.device) -> Iterator[None]:
         _compiling.reset(token)
 
 
-def _normalize(hidden: Tensor, weight: Tensor, bias: Tensor, eps: float, gelu: bool) -> Tensor:
+def _normalize(
+    hidden: Tensor, offset: Tensor | None, weight: Tensor, bias: Tensor, eps: float, gelu: bool
+) -> Tensor:
+    hidden = hidden if offset is None else hidden + offset
     hidden = F.layer_norm(hidden, weight.shape, weight, bias, eps)
     return torch.ops.aten.gelu_(hidden) if gelu else hidden
 
 
 @cache
 def _compiled() -> Callable[..., Tensor]:
-    def shift_and_normalize(rows: Tensor, offset: Tensor | None, *settings: Any) -> Tensor:
-        return _normalize(rows if offset is None else rows + offset, *settings)
-
-    return torch.compile(shift_and_normalize, dynamic=False)
+    return torch.compile(_normalize, dynamic=False)
 
 
 @cache

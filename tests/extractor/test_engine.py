@@ -95,7 +95,7 @@ def test_compiled_norms_agree_and_serve_every_size(make_checkpoint, compiler):
     assert not compiler
     extractor.set_params(torch_compile=True, batch_size=4)
     np.testing.assert_allclose(extractor.transform(CLIPS), expected, atol=2e-5)
-    assert len(compiler) == 3  # the probe, and the norm with and without GELU
+    assert len(compiler) == 4  # the probe, and the norm: plain, with an offset, and with GELU
 
 
 def test_without_a_compiler_it_goes_on(extractor, compiler, monkeypatch):
