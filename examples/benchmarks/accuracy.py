@@ -7,6 +7,7 @@ import argparse
 
 import numpy as np
 import torch
+from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from iwax import IWAXClassifier, W2V2Extractor, load_audio
@@ -27,11 +28,12 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("corpus", help="the LA folder")
 parser.add_argument("--checkpoint", default="facebook/wav2vec2-base-960h")
 parser.add_argument("--layers", type=int, default=2)
+parser.add_argument("--cache-dir")
 parser.add_argument("--aasist", nargs="*", default=[], help="published weights to score too")
 args = parser.parse_args()
 
 train, dev = load_corpus(args.corpus, "train"), load_corpus(args.corpus, "dev")
-extractor = W2V2Extractor(args.checkpoint, n_layers=args.layers)
+extractor = W2V2Extractor(args.checkpoint, n_layers=args.layers, cache_dir=args.cache_dir)
 train_tables, dev_tables = (
     extractor.transform(split.paths)
     .read(lambda frames: torch.stack([frames.mean(1), frames[:, frames.shape[1] // 2]], 1))
@@ -53,6 +55,11 @@ model = IWAXClassifier().fit(train_tables[0], train.labels)
 scores = model.decision_function(extractor.transform(dev.paths))
 eer = bootstrap_interval(dev.labels, scores, groups=dev.speakers, pos_label="spoof")
 print(f"Defaults, all windows: dev EER {eer.value:.2%} ({eer.low:.2%} to {eer.high:.2%})")
+halved = clone(extractor).set_params(precision="bfloat16")
+eer = -eer_scorer(
+    IWAXClassifier(halved, bands=None).fit(train.paths, train.labels), dev.paths, dev.labels
+)
+print(f"The same in bfloat16: dev EER {eer:.2%}")
 
 for known, new in SpeakerKFold(2).split(scores, dev.labels, dev.speakers):
     calibrator = LLRCalibrator(pos_label="spoof").fit(scores[known], dev.labels[known])

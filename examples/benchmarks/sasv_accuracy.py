@@ -1,7 +1,8 @@
 """From audio to a report on the dev trials of ASVspoof 2019 LA, with and without the cascade.
 
 The embedder is Resemblyzer's small LSTM (Resemble AI, Apache-2.0), whose weights come with
-``pip install --no-deps resemblyzer``. Each half of the speakers gets the other's thresholds.
+``pip install --no-deps resemblyzer``. Their file is in an old format that torch 2.13 reads safely
+and 2.16 does not. Each half of the speakers gets the other's thresholds.
 """
 
 import argparse

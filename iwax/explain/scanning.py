@@ -16,7 +16,7 @@ from iwax.audio.view import as_one_clip
 from iwax.classifier import ShiftWarning
 from iwax.plots import TimelineDisplay
 
-_BATCH_SIZE = 256
+_BATCH_SIZE = 128
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,7 +99,7 @@ def _slide(pieces: Iterator[np.ndarray], hop: int) -> Iterator[tuple[int, np.nda
         n_dropped += max(0, len(held) - WINDOW_SAMPLES)
         held = np.concatenate([held[-WINDOW_SAMPLES:], piece])
         while first + WINDOW_SAMPLES <= n_dropped + len(held):
-            yield first, held[first - n_dropped :][:WINDOW_SAMPLES]
+            yield first, held[first - n_dropped :][:WINDOW_SAMPLES].copy()  # frees the rest
             first += hop
     last = max(0, n_dropped + len(held) - WINDOW_SAMPLES)
     if last > first - hop:

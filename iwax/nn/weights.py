@@ -17,7 +17,9 @@ def read_tensors(path: Path, remedy: str) -> Any:
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
-        raise ValueError(f"{path} is damaged, or holds more than tensors. {remedy}") from error
+        raise ValueError(
+            f"{path} is damaged, holds more than tensors, or predates PyTorch 1.6. {remedy}"
+        ) from error
 
 
 def take(weights: dict[str, torch.Tensor], prefix: str) -> dict[str, torch.Tensor]:
