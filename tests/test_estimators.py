@@ -80,7 +80,11 @@ def case(request, checkpoint, make_checkpoint, corpus, pipeline):
             )
         case "IWAXClassifier":
             return Case(
-                IWAXClassifier(W2V2Extractor(**front_end), bands=None, n_estimators=9), X, y
+                IWAXClassifier(
+                    W2V2Extractor(**front_end, device="cpu"), bands=None, n_estimators=9
+                ),
+                X,
+                y,
             )
         case "LLRCalibrator":
             return Case(LLRCalibrator(FrozenEstimator(pipeline)), X, y)

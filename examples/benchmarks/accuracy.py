@@ -55,11 +55,14 @@ model = IWAXClassifier().fit(train_tables[0], train.labels)
 scores = model.decision_function(extractor.transform(dev.paths))
 eer = bootstrap_interval(dev.labels, scores, groups=dev.speakers, pos_label="spoof")
 print(f"Defaults, all windows: dev EER {eer.value:.2%} ({eer.low:.2%} to {eer.high:.2%})")
-halved = clone(extractor).set_params(precision="bfloat16")
-eer = -eer_scorer(
-    IWAXClassifier(halved, bands=None).fit(train.paths, train.labels), dev.paths, dev.labels
-)
-print(f"The same in bfloat16: dev EER {eer:.2%}")
+for precision in ("float32", "bfloat16"):
+    front_end = clone(extractor).set_params(precision=precision)
+    table, dev_table = (front_end.transform(split.paths).read_out() for split in (train, dev))
+    fits = (IWAXClassifier(random_state=seed).fit(table, train.labels) for seed in range(10))
+    eers = [-eer_scorer(fit, dev_table, dev.labels) for fit in fits]
+    print(
+        f"{precision}, 10 seeds: dev EER {np.mean(eers):.2%} ({min(eers):.2%} to {max(eers):.2%})"
+    )
 
 for known, new in SpeakerKFold(2).split(scores, dev.labels, dev.speakers):
     calibrator = LLRCalibrator(pos_label="spoof").fit(scores[known], dev.labels[known])

@@ -102,20 +102,24 @@ def main(folder: Path) -> None:
     else:
         extractors["iwax, bfloat16"] = copy.deepcopy(extractor).set_params(precision="bfloat16")
     runs |= {name: partial(ours, one, clips) for name, one in extractors.items()}
-    runs["iwax, predict from FLAC"] = partial(detector.predict, files)
+    for name, one in extractors.items():
+        runs[f"{name}, FLAC to predict"] = partial(make_pipeline(one, classifier).predict, files)
 
     hardware = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
     print(f"{hardware}, torch {torch.__version__}, {args.layers} layers")
     rates = {name: measure(run, args.repeats) for name, run in runs.items()}
-    print(f"{'':34}{'clips/s':>9}{'iwax is':>10}")
+    print(f"{'':36}{'clips/s':>9}{'iwax is':>10}")
     for name, rate in rates.items():
-        print(f"{name:34}{rate:9.2f}{rates['iwax'] / rate:9.2f}x")
-    one_clip = measure(partial(detector.predict, files[:1]), 20 if on_gpu else args.repeats)
-    print(f"One clip's predict: {1000 / one_clip:.1f} ms")
+        print(f"{name:36}{rate:9.2f}{rates['iwax'] / rate:9.2f}x")
+    for name, clip in [("a tensor", clips[:1]), ("FLAC", files[:1])]:
+        rate = measure(partial(detector.predict, clip), 30 if on_gpu else args.repeats)
+        print(f"One clip's predict from {name}: {1000 / rate:.1f} ms")
     with torch.no_grad():
         exact = model(clips[:4])[0].cpu().numpy()
-    for name, one in extractors.items():
-        error = np.linalg.norm(np.asarray(one.transform(clips[:4])) - exact) / np.linalg.norm(exact)
+    for name, front_end in extractors.items():
+        error = np.linalg.norm(np.asarray(front_end.transform(clips[:4])) - exact) / np.linalg.norm(
+            exact
+        )
         print(f"Relative error of the frames, {name}: {error:.1e}")
 
 

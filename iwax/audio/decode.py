@@ -1,8 +1,9 @@
 """Decode one audio file with PyAV."""
 
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,6 +19,8 @@ _SANDBOX = {
     "format_whitelist": "aac,ac3,aiff,amr,ape,asf,au,avi,caf,flac,matroska,mov,mp3,mpegts,"
     "nistsphere,ogg,w64,wav,wv",
 }
+# FFmpeg would spend most of its time searching a WAV file's samples for a hidden DTS stream.
+_QUICK_WAV = {"max_probe_packets": "1"}
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 _ANY_TAGS: Any = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _UNKNOWN_RIFF_SIZE = 0x7FFF_0000  # programs that write to a pipe put at least this in the header
@@ -74,8 +77,10 @@ def _open(name: str) -> Iterator[InputContainer]:
         if _ends_inside_a_chunk(file):
             raise _truncated(name)
         file.seek(0)
+        options = _SANDBOX | _QUICK_WAV if file.read(12).endswith(b"WAVE") else _SANDBOX
+        file.seek(0)
         try:
-            with av.open(file, "r", container_options=_SANDBOX, **_ANY_TAGS) as media:
+            with av.open(file, "r", container_options=options, **_ANY_TAGS) as media:
                 yield media
         except (av.FFmpegError, OSError) as error:
             raise ValueError(
@@ -86,9 +91,11 @@ def _open(name: str) -> Iterator[InputContainer]:
 
 def file_size(name: str) -> int:
     """Return the size of a regular file in bytes, or say that there is none."""
-    if not os.path.isfile(name):  # noqa: PTH113 - pathlib is slow for a corpus's many paths
-        raise FileNotFoundError(f"{name} is not a file. Give the path of a local audio file.")
-    return os.path.getsize(name)  # noqa: PTH202
+    with suppress(OSError, ValueError):
+        status = os.stat(name)  # noqa: PTH116 - pathlib is slow for a corpus's many paths
+        if stat.S_ISREG(status.st_mode):
+            return status.st_size
+    raise FileNotFoundError(f"{name} is not a file. Give the path of a local audio file.")
 
 
 def _decode_blocks(name: str, media: InputContainer) -> Iterator[tuple[int, np.ndarray]]:

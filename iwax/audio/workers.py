@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -23,18 +24,21 @@ _IDLE_SECONDS = 20
 
 def decode_files(paths: Sequence[str], max_samples: int | None) -> Iterator[np.ndarray]:
     """Yield each file's waveform, cut to ``max_samples``, holding only a few at a time."""
-    sizes = {path: file_size(path) for path in paths}  # a missing file stops the job at once
-    is_large = len(paths) > 1 and sum(map(sizes.__getitem__, paths)) >= _MIN_BYTES
-    n_workers = _count_workers() if is_large else 0
+    is_large = any(total >= _MIN_BYTES for total in accumulate(map(file_size, paths)))
+    n_workers = _count_workers() if is_large and len(paths) > 1 else 0
     if n_workers < 2:
+        _check_files(paths if is_large else ())
         yield from (load_audio(path)[:max_samples] for path in paths)
         return
 
     pool = _pool(n_workers, os.getpid())
     pending: deque[Future[list[np.ndarray]]] = deque()
     try:
-        for task in batch_by_size(paths, sizes.__getitem__, _BYTES_PER_TASK):
+        checked = pool.submit(_check_files, paths)
+        for task in batch_by_size(paths, file_size, _BYTES_PER_TASK):
             pending.append(pool.submit(_decode_task, task, max_samples))
+            if checked.done():
+                checked.result()
             if len(pending) > 2 * n_workers:
                 yield from map(scale_pcm, pending.popleft().result())
         while pending:
@@ -42,6 +46,12 @@ def decode_files(paths: Sequence[str], max_samples: int | None) -> Iterator[np.n
     except BrokenExecutor:
         _pool.cache_clear()
         raise
+
+
+def _check_files(paths: Sequence[str]) -> None:
+    """Stop a job for a missing file at its start, and not when the file's turn comes."""
+    for path in paths:
+        file_size(path)
 
 
 def _count_workers() -> int:

@@ -1,11 +1,19 @@
 """XGBoost and LightGBM behind one small interface."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from iwax._utils import import_extra, progress
+
+_ROWS_WORTH_THREADS = 512
+_LIMITING = threading.Lock()  # limits that overlapped would restore each other's
 
 
 class Booster(Protocol):
@@ -126,3 +134,19 @@ class _LightGBM:
 
 
 BOOSTERS: dict[str, type[Booster]] = {"xgboost": _XGBoost, "lightgbm": _LightGBM}
+
+
+@contextmanager
+def threads_for(n_rows: int, library: type) -> Iterator[None]:
+    """Score a few rows in one thread. Waking more takes longer, and they spin on decoders' cores."""
+    if n_rows >= _ROWS_WORTH_THREADS:
+        yield
+        return
+    with _LIMITING, _thread_pools(library).limit(limits=1):
+        yield
+
+
+@cache
+def _thread_pools(_library: type) -> ThreadpoolController:
+    """Find the pools once a library is loaded, since each may bring its own."""
+    return ThreadpoolController()

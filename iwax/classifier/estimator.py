@@ -18,7 +18,7 @@ from iwax._scoring import DetectorMixin
 from iwax._utils import check_count, check_option
 from iwax.classifier import bands as band_analysis
 from iwax.classifier import inputs, shift, temporal
-from iwax.classifier.boosting import BOOSTERS, Booster
+from iwax.classifier.boosting import BOOSTERS, Booster, threads_for
 from iwax.classifier.holdout import Holdout, UnavailableError, split_clips
 from iwax.classifier.inputs import Features
 from iwax.extractor import leakage
@@ -235,9 +235,11 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
 
         def score_windows() -> Batches:
             for rows, table, means in self._read_windows(X):
-                if self.shift_model_ is not None:
-                    monitor.add(rows, shift.distances(self.shift_model_, means))
-                yield rows, self.booster_.log_odds(table)
+                with threads_for(len(rows), type(self.booster_)):
+                    if self.shift_model_ is not None:
+                        monitor.add(rows, shift.distances(self.shift_model_, means))
+                    log_odds = self.booster_.log_odds(table)
+                yield rows, log_odds
 
         scores = self._combine_windows(score_windows())
         monitor.warn()
@@ -274,9 +276,7 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
         self._check_channels(X, features, reset=False)
         leakage.check_unseen(features, self.off_limits_)
         if self.windows == "all" and isinstance(features, FrameFeatures):
-            for rows, both in inputs.regroup(
-                features.iter_windows(ReadOuts((self.readout_, "mean")))
-            ):
+            for rows, both in features.iter_windows(ReadOuts((self.readout_, "mean"))):
                 yield rows, both[:, 0], both[:, 1]
         else:
             tables = inputs.read_tables([features], [self.readout_, "mean"])

@@ -10,15 +10,13 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array
 
-from iwax._utils import batch_by_size, fits_budget
+from iwax._utils import fits_budget
 from iwax.audio import Audio
-from iwax.extractor.engine import Batches
 from iwax.extractor.features import FrameFeatures, Reducer
 from iwax.extractor.readout import Readout, ReadOuts
 
 Features = FrameFeatures | np.ndarray
 _DENSE_BATCH_SIZE = 64
-_ROWS_TO_SCORE_AT_ONCE = 1024
 
 
 def check_features(X: Any) -> Features:
@@ -87,13 +85,6 @@ def read_tables(parts: Sequence[Features], readouts: list[Readout]) -> dict[Read
     readouts = list(dict.fromkeys(readouts))
     stacked = read(parts, ReadOuts(tuple(readouts)))
     return dict(zip(readouts, stacked.swapaxes(0, 1), strict=True))
-
-
-def regroup(batches: Batches) -> Batches:
-    """Join small batches, since waking the booster's threads for each would stall the decoders."""
-    for group in batch_by_size(batches, lambda batch: len(batch[0]), _ROWS_TO_SCORE_AT_ONCE):
-        rows, values = zip(*group, strict=True)
-        yield np.concatenate(rows), np.concatenate(values)
 
 
 def _holds_paths(X: Any) -> bool:

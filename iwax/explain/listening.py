@@ -5,6 +5,7 @@ import io
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import librosa
 import matplotlib.pyplot as plt
@@ -18,6 +19,7 @@ from iwax.explain.grid import MelGrid
 
 _N_ITERATIONS = 60
 _PEAK = 0.95
+_SEED: Any = {"random_state" if librosa.__version__.startswith("0.") else "rng": 0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +93,7 @@ def resynthesize(
     # Silent frames give the last samples a full overlap, and a tiny clip a whole frame.
     linear = np.pad(linear, [(0, 0), (0, n_fft // hop_length + 1)])
     waveform = librosa.griffinlim(
-        linear, n_iter=_N_ITERATIONS, hop_length=hop_length, momentum=0, random_state=0
+        linear, n_iter=_N_ITERATIONS, hop_length=hop_length, momentum=0, **_SEED
     )
     waveform = librosa.util.fix_length(waveform, size=n_samples)
     return Sound(waveform * (_PEAK / (np.abs(waveform).max() or 1)))

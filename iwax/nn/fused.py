@@ -167,8 +167,9 @@ class _FirstConvolution:
         patches = F.pad(windows, (0, self.padding)).unfold(1, self.weight.shape[1], self.stride)
         if not self.normalizes_over_time:
             short = F.linear(patches.contiguous(), *self.to_basis)
-            short = F.rms_norm(short, short.shape[-1:], eps=self.norm.eps)
-            return self.from_basis(short.to(self.dtype))
+            # F.rms_norm gives each of these tiny rows a block of threads, and is far slower.
+            mean_square = torch.linalg.vector_norm(short, dim=2, keepdim=True) ** 2 / short.shape[2]
+            return self.from_basis(short.mul_((mean_square + self.norm.eps).rsqrt()).to(self.dtype))
         # A channel's variance follows from the patches' covariance, so the norm folds into the
         # weights. It takes float64: on a narrow band, the sum nearly cancels.
         patches, weight = patches.double(), self.weight.double().T

@@ -51,7 +51,8 @@ def load_strictly(network: torch.nn.Module, weights: Mapping[str, torch.Tensor])
 
 def cpu_weights(network: torch.nn.Module) -> dict[str, torch.Tensor]:
     """Return a state dict that opens on any machine."""
-    return {name: tensor.cpu() for name, tensor in network.state_dict().items()}
+    with torch.inference_mode(False):
+        return {name: tensor.cpu() for name, tensor in network.state_dict().items()}
 
 
 def fingerprint(network: torch.nn.Module) -> bytes:

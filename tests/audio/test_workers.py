@@ -48,3 +48,12 @@ print(count(paths), joblib.Parallel(2)(joblib.delayed(count)(paths) for _ in ran
     command = [sys.executable, tmp_path / "script.py", *corpus.paths[:20]]
     output = subprocess.run(command, check=True, capture_output=True, text=True, timeout=120)
     assert output.stdout.splitlines() == ["started", "200 [200, 200]"]
+
+
+@pytest.mark.usefixtures("only_workers_decode")
+def test_a_missing_last_file_stops_the_job_early(corpus):
+    decoded, n_decoded = workers.decode_files([*corpus.paths] * 50 + ["gone.wav"], 1), 0
+    with pytest.raises(FileNotFoundError, match=r"gone\.wav"):  # noqa: PT012
+        for _ in decoded:
+            n_decoded += 1
+    assert n_decoded < 1500

@@ -99,7 +99,8 @@ def test_any_labels_score_the_right_way_and_find_a_splice(
     extractor, corpus, bonafide, spoof, spoof_label
 ):
     labels = np.where(corpus.labels == "spoof", spoof, bonafide)
-    model = IWAXClassifier(extractor, spoof_label=spoof_label, bands=None)
+    # Trees split at the training clips' own values, where a GPU's rounding would tip the scores.
+    model = IWAXClassifier(extractor.set_params(device="cpu"), spoof_label=spoof_label, bands=None)
     model.fit(corpus.paths[:40], labels[:40])
     assert eer_scorer(model, corpus.paths[40:], labels[40:]) > -0.15
 
@@ -142,6 +143,7 @@ def test_fit_passes_once_within_the_budget_and_twice_past_it(
 def test_past_the_budget_memory_grows_only_by_the_read_outs(extractor, monkeypatch):
     monkeypatch.setattr(_utils, "MEMORY_BUDGET", 1000)
     monkeypatch.setattr("iwax.audio.workers._MIN_BYTES", np.inf)  # their queue is a fixed cost
+    extractor.batch_size = 8
     corpus, peaks = make_spoofing_corpus(20), []
     for repeats in (2, 2, 12):  # the first fit pays for imports
         clips = corpus[np.tile(np.arange(20), repeats)]

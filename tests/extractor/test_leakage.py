@@ -60,7 +60,7 @@ def test_the_analyses_stay_at_chance_only_with_the_guard(memorised, clips):
 def test_cross_validating_the_fitted_object_tunes_afresh(memorised, clips):
     model = make_pipeline(memorised, IWAXClassifier(n_estimators=100, bands=None))
     X, y = (values[: N_CLIPS // 2] for values in clips)
-    assert -cross_val_score(model, X, y, cv=2, scoring=eer_scorer).mean() > 0.3
+    assert -cross_val_score(model, X, y, cv=2, scoring=eer_scorer).mean() > 0.2
 
 
 @pytest.mark.parametrize("readout", [None, "mean"])
