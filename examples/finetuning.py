@@ -34,7 +34,12 @@ model.fit(train.paths, train.labels, w2v2extractor__groups=train.speakers)
 history = extractor.history_
 print(history.to_string(index=False))
 history.plot(
-    x="epoch", y=["train_loss", "val_loss"], marker="o", xticks=history["epoch"], ylabel="Loss"
+    x="epoch",
+    y=["train_loss", "val_loss"],
+    marker="o",
+    xticks=history["epoch"],
+    xlabel="Epoch",
+    ylabel="Loss",
 )
 plt.show()
 

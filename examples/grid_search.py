@@ -8,17 +8,19 @@ sees each clip once for each filter, however many folds and settings there are.
 
 import tempfile
 import time
+import warnings
 
 import matplotlib.pyplot as plt
 import pandas as pd
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from iwax import IWAXClassifier, SincBandFilter, W2V2Extractor
+from iwax import IWAXClassifier, ShiftWarning, SincBandFilter, W2V2Extractor
 from iwax.datasets import make_spoofing_corpus
 from iwax.metrics import eer_scorer
 from iwax.model_selection import SpeakerKFold
 
+warnings.simplefilter("ignore", ShiftWarning)  # a fold has five voices, so others are unfamiliar
 corpus = make_spoofing_corpus(60, band=(2200, 3800), span=(0.5, 3.5), strength=1)
 cache = tempfile.TemporaryDirectory()
 model = make_pipeline(
@@ -39,7 +41,9 @@ results = pd.DataFrame(search.cv_results_["params"])
 results.columns = ["Tree depth", "Upper cutoff (Hz)"]
 results["eer"] = -100 * search.cv_results_["mean_test_score"]
 table = results.pivot(index="Upper cutoff (Hz)", columns="Tree depth", values="eer")
-table.plot.bar(ylabel="EER on unseen speakers (%)", rot=0)
+ax = table.plot.bar(ylabel="EER on unseen speakers (%)", rot=0)
+for bars in ax.containers:
+    ax.bar_label(bars, fmt="%.0f")
 plt.show()
 
 # %%

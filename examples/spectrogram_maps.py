@@ -20,6 +20,8 @@ detector.fit(corpus.paths[:120], corpus.labels[:120])
 # %%
 # See
 # ---
+# The first two compare a clip with silence. So the genuine clip's own energy in that band is red
+# too, though too faint to outweigh the network's biases.
 METHODS = {
     "integrated_gradients": "Integrated gradients",
     "lrp": "LRP",

@@ -111,9 +111,12 @@ FEATURES: dict[str, tuple[Callable[[Corpus], object], int, float]] = {
 
 
 def seconds(run: Callable[..., object], *inputs: object) -> float:
-    start = time.perf_counter()
-    run(*inputs)
-    return time.perf_counter() - start
+    """Return the mean time of as many runs as fill a second, so that short ones are not noise."""
+    start, n_runs = time.perf_counter(), 0
+    while time.perf_counter() - start < 1:
+        run(*inputs)
+        n_runs += 1
+    return (time.perf_counter() - start) / n_runs
 
 
 code = "import time; start = time.perf_counter(); import iwax; print(time.perf_counter() - start)"

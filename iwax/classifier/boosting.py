@@ -138,7 +138,7 @@ BOOSTERS: dict[str, type[Booster]] = {"xgboost": _XGBoost, "lightgbm": _LightGBM
 
 @contextmanager
 def threads_for(n_rows: int, library: type) -> Iterator[None]:
-    """Score a few rows in one thread. Waking more takes longer, and they spin on decoders' cores."""
+    """Score a few rows in one thread. More are slow to wake, and spin on the decoders' cores."""
     if n_rows >= _ROWS_WORTH_THREADS:
         yield
         return

@@ -248,7 +248,7 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
     def shift_scores(self, X: Any) -> np.ndarray:
         """Return how far each clip lies from the training clips. Above 1, it is unlike them.
 
-        It is the Mahalanobis distance of the mean frame, in units that 2% of unseen training
+        It is the Mahalanobis distance of the mean frame, in units that 5% of held-out training
         clips exceed, and averaged over a long clip's windows.
 
         Parameters

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
+from sklearn.cluster import KMeans
 from sklearn.covariance import ledoit_wolf
+from sklearn.preprocessing import StandardScaler
 
 _MIN_CLIPS, _MAX_CLIPS, _MAX_CHANNELS = 20, 4000, 4096
-_N_FOLDS = 5
-_QUANTILE = 0.98
+_N_FOLDS, _N_CLUSTERS = 5, 40
+_QUANTILE = 0.95
 UNAVAILABLE = (
     f"This model has no shift check. Fit it again, on {_MIN_CLIPS} or more varied clips of at most "
     f"{_MAX_CHANNELS:,} channels."
@@ -32,16 +34,20 @@ def fit_domain(means: np.ndarray, tuned: np.ndarray) -> np.ndarray | None:
     Its scale puts the threshold at 1. A front-end draws the clips that it was ``tuned`` on
     together, so the others set the threshold where there are enough.
     """
-    if len(means) < _MIN_CLIPS or means.shape[1] > _MAX_CHANNELS:
+    if means.shape[1] > _MAX_CHANNELS:
         return None
     rows = np.random.default_rng(0).permutation(len(means))[:_MAX_CLIPS]
     means, unseen = means[rows], ~tuned[rows]
-    folds, held_out = np.arange(len(means)) % _N_FOLDS, np.empty(len(means))
-    for fold in range(_N_FOLDS):
+    n_distinct = len({row.tobytes() for row in means})
+    if n_distinct < _MIN_CLIPS:
+        return None
+    folds, held_out = (
+        _fold_by_likeness(means, min(_N_CLUSTERS, n_distinct // 4)),
+        np.empty(len(means)),
+    )
+    for fold in np.unique(folds):
         held_out[folds == fold] = distances(_whiten(means[folds != fold]), means[folds == fold])
     threshold = np.quantile(held_out[unseen] if unseen.sum() >= _MIN_CLIPS else held_out, _QUANTILE)
-    if not threshold:
-        return None
     domain = _whiten(means)
     domain[1:] /= threshold
     return domain
@@ -77,6 +83,12 @@ class Monitor:
                 ShiftWarning,
                 stacklevel=3,
             )
+
+
+def _fold_by_likeness(means: np.ndarray, n_clusters: int) -> np.ndarray:
+    """Hold similar clips out together, as a stand-in for speakers, who are seldom known here."""
+    clusters = KMeans(n_clusters, random_state=0)
+    return clusters.fit_predict(StandardScaler().fit_transform(means)) % _N_FOLDS
 
 
 def _whiten(means: np.ndarray) -> np.ndarray:

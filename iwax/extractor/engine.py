@@ -141,7 +141,7 @@ class Engine:
             torch.no_grad(),
             torch.autocast(self.device.type, enabled=False),
             true_float32(),
-            compiling(self._compiles, self.device),
+            compiling(self._compiles),
         ):
             if dtype not in self._copies:
                 self._copies[dtype] = self.make_copy(dtype)

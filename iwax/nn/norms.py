@@ -4,10 +4,9 @@ Matrix products gain nothing from compiling, so this one small function is all t
 """
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from typing import Any
 
 import torch
@@ -32,15 +31,13 @@ class Norm:
         settings = self.offset, self.weight, self.bias, self.eps, self.gelu
         if not _compiling.get():
             return _normalize(hidden, *settings)
-        rows = hidden.flatten(0, -2)
-        torch._dynamo.maybe_mark_dynamic(rows, 0)  # one kernel serves every batch and length
-        return _compiled()(rows, *settings).view(hidden.shape)
+        return _compiled(hidden.flatten(0, -2), *settings).view(hidden.shape)
 
 
 @contextmanager
-def compiling(wanted: bool, device: torch.device) -> Iterator[None]:
-    """Use compiled norms for a while, if they are wanted and this machine can build them."""
-    token = _compiling.set(wanted and _has_compiler(device))
+def compiling(wanted: bool) -> Iterator[None]:
+    """Use compiled norms for a while, if they are wanted."""
+    token = _compiling.set(wanted)
     try:
         yield
     finally:
@@ -55,16 +52,29 @@ def _normalize(
     return torch.ops.aten.gelu_(hidden) if gelu else hidden
 
 
-@cache
-def _compiled() -> Callable[..., Tensor]:
-    return torch.compile(_normalize, dynamic=False)
+class _Compiled:
+    """Runs ``_normalize`` compiled, or as it is once compiling has failed."""
+
+    def __init__(self) -> None:
+        self.kernel: Any = None
+        self.has_failed = False
+
+    def __call__(self, rows: Tensor, *settings: Any) -> Tensor:
+        if not self.has_failed:
+            try:
+                self.kernel = self.kernel or torch.compile(_normalize, dynamic=False)
+                torch._dynamo.maybe_mark_dynamic(
+                    rows, 0
+                )  # one kernel serves every batch and length
+                return self.kernel(rows, *settings)
+            except torch.OutOfMemoryError:
+                raise
+            except RuntimeError as error:
+                self.has_failed = True
+                warnings.warn(
+                    f"torch.compile failed, so iwax goes on without: {error}", stacklevel=1
+                )
+        return _normalize(rows, *settings)
 
 
-@cache
-def _has_compiler(device: torch.device) -> bool:
-    try:
-        torch.compile(lambda values: values.sin() + 1)(torch.ones(2, device=device))
-    except RuntimeError as error:
-        warnings.warn(f"torch.compile failed, so extraction goes on without: {error}", stacklevel=1)
-        return False
-    return True
+_compiled = _Compiled()

@@ -71,7 +71,7 @@ class MapDisplay(Display):
         )
         ax.set_yticks(_TICKS_HZ)
         ax.set(xlabel="Time (s)", ylabel="Frequency (Hz)", ylim=self.frequencies[[0, -1]])
-        self.figure_.colorbar(self.mesh_, ax=ax, label=f"{self.unit} per cell", format="%.1g")
+        self.figure_.colorbar(self.mesh_, ax=ax, label=f"{self.unit} per cell", format="%g")
         return self
 
 

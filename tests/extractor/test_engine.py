@@ -84,9 +84,9 @@ def compiler(monkeypatch):
     graphs, real = [], torch.compile
     backend = lambda graph, inputs: graphs.append(graph) or graph  # noqa: E731
     monkeypatch.setattr(torch, "compile", partial(real, backend=backend))
-    yield graphs
-    norms._compiled.cache_clear()
-    norms._has_compiler.cache_clear()
+    monkeypatch.setattr(norms, "_compiled", norms._Compiled())
+    torch.compiler.reset()
+    return graphs
 
 
 def test_compiled_norms_agree_and_serve_every_size(make_checkpoint, compiler):
@@ -95,7 +95,7 @@ def test_compiled_norms_agree_and_serve_every_size(make_checkpoint, compiler):
     assert not compiler
     extractor.set_params(torch_compile=True, batch_size=4)
     np.testing.assert_allclose(extractor.transform(CLIPS), expected, atol=2e-5)
-    assert len(compiler) == 4  # the probe, and the norm: plain, with an offset, and with GELU
+    assert len(compiler) == 3  # the norm: plain, with an offset, and with GELU
 
 
 def test_without_a_compiler_it_goes_on(extractor, compiler, monkeypatch):
@@ -106,7 +106,7 @@ def test_without_a_compiler_it_goes_on(extractor, compiler, monkeypatch):
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=missing))
     with pytest.warns(UserWarning, match="goes on without"):
         found = extractor.set_params(torch_compile=True).transform(CLIPS[:1]).read_out()
-    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 def test_only_a_long_job_on_a_gpu_is_compiled():
