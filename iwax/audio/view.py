@@ -186,8 +186,8 @@ def is_one_clip(X: Any) -> bool:
     if isinstance(X, str | os.PathLike):
         return True
     is_flat = getattr(X, "ndim", None) == 1 or isinstance(X, list | tuple)
-    first = next(iter(X), None) if is_flat else None
-    return isinstance(first, Real) or (hasattr(first, "detach") and not np.ndim(first))
+    first: Any = next(iter(X), None) if is_flat else None
+    return isinstance(first, Real) or (hasattr(first, "detach") and not first.ndim)
 
 
 def as_one_clip(clip: Any) -> Audio:

@@ -4,6 +4,7 @@ import base64
 import io
 import os
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from iwax.explain.grid import MelGrid
 
 _N_ITERATIONS = 60
 _PEAK = 0.95
-_SEED: Any = {"random_state" if librosa.__version__.startswith("0.") else "rng": 0}
+_SEED: Any = {"random_state" if version("librosa").startswith("0.") else "rng": 0}
 
 
 @dataclass(frozen=True, eq=False)

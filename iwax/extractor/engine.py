@@ -74,11 +74,9 @@ class Engine:
         self._n_windows += len(audio) * len(prepares)
         batches = self._batches(windows, len(audio))
         batches = read_ahead(batches) if len(audio) > 1 else batches
-        jobs: Any = (
-            self._start(rows, part, prepares, reduce, self.dtype) for rows, part in batches
-        )
+        jobs = (self._start(rows, part, prepares, reduce, self.dtype) for rows, part in batches)
         # Pairing starts the next job before this one is waited for.
-        for job, _ in pairwise(chain(jobs, [None])):
+        for job, _ in pairwise(chain[Any](jobs, [None])):
             values, finite = _finish(job, len(prepares))
             if not finite.all() and self.dtype != torch.float32:
                 redo = ~finite

@@ -251,7 +251,8 @@ class _Layers:
     """
 
     def __init__(self, layers: Any, dtype: torch.dtype, pre_norm: bool) -> None:
-        self.pre_norm, self.blocks = pre_norm, []
+        self.pre_norm = pre_norm
+        self.blocks: list[tuple[Norm, Any, _Linear]] = []
         owed: Any = None
         for layer in layers:
             attention, feed_forward = layer.attention, layer.feed_forward
