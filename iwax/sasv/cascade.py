@@ -17,7 +17,7 @@ from iwax.datasets import Corpus, Trials, write_scores
 from iwax.metrics import Costs
 from iwax.sasv.gate import SASVGate
 from iwax.sasv.trials import Claims, distinct_clips
-from iwax.sasv.verifier import SpeakerVerifier
+from iwax.sasv.verifier import STALE_ENROLMENT, SpeakerVerifier
 
 
 class SASVCascade(BaseEstimator):
@@ -147,6 +147,12 @@ class SASVCascade(BaseEstimator):
             file, trials, table["sasv_score"], pos_label=TARGET, format="asvspoof5_track2", **parts
         )
         return table
+
+    def set_params(self, **params: Any) -> Self:
+        """Change settings, except for the embedders of a fitted cascade."""
+        if hasattr(self, "verifier_") and params.keys() & {"verifier", "verifier__embedders"}:
+            raise ValueError(STALE_ENROLMENT)
+        return super().set_params(**params)
 
     def _bonafide_scores(self, claims: Claims) -> np.ndarray:
         rows, clips = distinct_clips(claims.clips)

@@ -19,6 +19,10 @@ from iwax.sasv.gate import equal_error_threshold, read_trial_labels
 from iwax.sasv.scoring import group_means, score_trials, unit_length
 from iwax.sasv.trials import Claims, distinct_clips, list_enrolment
 
+STALE_ENROLMENT = (
+    "The enrolled speakers were embedded by the present embedders, and others could not score "
+    "them. Change a clone instead, and enrol again."
+)
 _NOT_FITTED = (
     "This %(name)s has no score statistics or threshold yet. Call fit on development trials, or "
     "use cosine_scores, which needs neither."
@@ -174,10 +178,8 @@ class SpeakerVerifier(BaseEstimator):
             raise ValueError(
                 "center and cohort_size need other speakers. Pass fit a background corpus."
             )
-        embeddings, (speakers, names) = (
-            self._embed([background.paths]),
-            pd.factorize(background.speakers),
-        )
+        embeddings = self._embed([background.paths])
+        speakers, names = pd.factorize(background.speakers)
         self.centers_ = [vectors.mean(0) for vectors in embeddings]
         if self.cohort_size is not None:
             check_count("cohort_size", self.cohort_size, minimum=2)
@@ -204,8 +206,6 @@ class SpeakerVerifier(BaseEstimator):
             self._remember(owners, [vectors[: len(owners)] for vectors in embeddings])
         numbers, names = pd.factorize(self.enrolled_speakers_)
         trials = pd.Index(names, object).get_indexer(claims.speakers), rows
-        if [e.shape[1] for e in embeddings] != [e.shape[1] for e in self.enrolled_embeddings_]:
-            raise ValueError("The embedders changed after the enrolment. Make a new verifier.")
         columns = []
         for n, (enrolled, found) in enumerate(
             zip(self.enrolled_embeddings_, embeddings, strict=True)
@@ -255,6 +255,11 @@ class SpeakerVerifier(BaseEstimator):
         shares, stored = self._shares(), (self.score_mean_, self.score_std_)
         mean, deviation = stored if self.statistics == "stored" else _moments(scores)
         return ((scores - mean) / deviation * shares).sum(axis=1)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "embedders" and hasattr(self, "enrolled_speakers_"):
+            raise ValueError(STALE_ENROLMENT)
+        super().__setattr__(name, value)
 
     def __sklearn_clone__(self) -> Self:
         return type(self)(**self.get_params(deep=False))

@@ -101,6 +101,8 @@ def test_enrolments_survive_saving_and_refitting(cascade, trials, corpus, tmp_pa
     pd.testing.assert_frame_equal(loaded.decide(trials), cascade.decide(trials))
     assert not hasattr(cascade.verifier, "enrolled_speakers_")
     assert clone(cascade).countermeasure is cascade.countermeasure
+    with pytest.raises(ValueError, match="enrol again"):
+        cascade.set_params(verifier__embedders=np.ones)
 
 
 def test_trials_without_spoofs_are_refused(cascade, trials):

@@ -98,6 +98,7 @@ def test_enrolments_are_replaced_and_kept_apart():
         (lambda v: v.cosine_scores("a1", "a"), "Wrap a lone clip"),
         (lambda v: v.decision_function(["a1"], "a"), "Call fit"),
         (lambda v: v.fit(["a1", "b1"], ["yes", "no"], speakers="a"), "y must label"),
+        (lambda v: v.set_params(embedders=EMBEDDERS[1]), "enrol again"),
         (lambda v: v.set_params(weights=[1, 2]).fit(TRIALS), "weights must"),
         (lambda v: v.set_params(cohort_size=9).fit(TRIALS), "background"),
     ],
