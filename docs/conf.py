@@ -21,7 +21,7 @@ extensions = [
 exclude_patterns = ["_build", "_templates"]
 templates_path = ["_templates"]
 html_theme = "pydata_sphinx_theme"
-html_sidebars = {"*": []}
+html_sidebars = {page: [] for page in ("index", "start", "benchmarks", "papers", "contributing")}
 myst_heading_anchors = 2
 
 autodoc_typehints = "none"

@@ -40,8 +40,8 @@ if args.corpus:
     print(f"and {len(test)} of {len(splits[1])} dev clips.")
 else:
     print(f"Using a generated corpus. Its spoofs buzz in {BAND} Hz during {SPAN} s.")
-    corpus = make_spoofing_corpus(280, band=BAND, span=SPAN, strength=0.5)
-    is_test = np.isin(corpus.speakers, ["S00", "S01"])
+    corpus = make_spoofing_corpus(280, band=BAND, span=SPAN, strength=0.5, n_speakers=35)
+    is_test = np.isin(corpus.speakers, np.unique(corpus.speakers)[:7])
     train, test = corpus[~is_test], corpus[is_test]
 
 # %%
