@@ -158,6 +158,7 @@ def test_docstrings_that_need_files(test, given):
         ("sasv_system.py LA sasv --layers 1", "a-DCF"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Tied scores")  # the cascade rejects much after one epoch
 @pytest.mark.usefixtures("stand_ins")
 def test_recipe(command, expected, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", command.split())

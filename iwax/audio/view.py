@@ -113,6 +113,14 @@ class Audio:
         view.filters = self.filters + filters
         return view
 
+    def filtered_like(self, other: "Audio") -> Self:
+        """Return this view through another's filters, unless it has just those already.
+
+        A Pipeline transforms ``X_val`` since scikit-learn 1.10, and did not before.
+        """
+        own, wanted = ([f.kernel.tobytes() for f in view.filters] for view in (self, other))
+        return self if own == wanted else self.with_filters(*other.filters)
+
     def apply_filters(self, windows: Any) -> Any:
         """Filter an array or tensor of shape (..., n_samples) where it lies."""
         for band_filter in self.filters:

@@ -391,8 +391,8 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
     def _validation_features(self, features: Features, X_val: Any) -> Features:
         if len(getattr(X_val, "shape", ())) == 3:
             validation = inputs.check_features(X_val)
-        elif self.extractor_ is None and isinstance(features, FrameFeatures):
-            validation = features.with_audio(X_val)  # a Pipeline passes X_val on untransformed
+        elif isinstance(features, FrameFeatures):
+            validation = features.with_audio(X_val)
         else:
             validation = self._features(X_val)
         if validation.shape[1:] != features.shape[1:]:

@@ -182,7 +182,7 @@ class FrameFeatures:
     def with_audio(self, X: Any) -> Self:
         """Return the view of other clips through the same filters and extractor."""
         view = copy.copy(self)
-        view.audio = as_audio(X).with_filters(*self.audio.filters)
+        view.audio = as_audio(X).filtered_like(self.audio)
         return view
 
     def in_band(self, low_hz: float, high_hz: float) -> Self:

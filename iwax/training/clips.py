@@ -80,7 +80,7 @@ def prepare_clips(
         audio, labels = audio[~held_out], labels[~held_out]
     else:
         val_is_second = check_validation_labels(X_val, y_val, classes)
-        val_audio = as_audio(X_val).with_filters(*audio.filters)
+        val_audio = as_audio(X_val).filtered_like(audio)
     weights = compute_class_weight(settings.class_weight, classes=classes, y=labels)
     train = Clips.read(audio, labels != classes[1])
     return TrainingSet(train, Clips.read(val_audio, ~val_is_second), classes, weights[::-1].copy())

@@ -86,9 +86,14 @@ def test_held_out_clips_are_x_val_through_the_same_filters(pipeline, corpus):
         return clone(pipeline).fit(train.paths, train.labels, **params, **weights)[-1]
 
     from_audio = fit(val.paths, val.labels)
-    from_view = fit(pipeline[:-1].transform(val.paths), val.labels)
-    assert from_audio.temporal_results_.equals(from_view.temporal_results_)
-    assert from_audio.band_results_.equals(from_view.band_results_)
+    X, X_val = (pipeline[0].transform(part.paths) for part in (train, val))
+    nested = clone(pipeline[-1]).set_params(extractor=pipeline[1])
+    views = pipeline[1].transform(X), pipeline[1].transform(X_val)
+    for model, (X_fit, held_out) in [(pipeline[-1], views), (nested, (X, val.paths))]:
+        other = clone(model).fit(X_fit, train.labels, np.ones(40), X_val=held_out, y_val=val.labels)
+        assert from_audio.temporal_results_.equals(other.temporal_results_)
+        assert from_audio.band_results_.equals(other.band_results_)
+    assert len(views[0].with_audio(X_val).audio.filters) == 1  # not filtered twice
     inverted = fit(val.paths, np.roll(val.labels, 1))
     assert from_audio.band_results_["eer"][2] < 0.2 < 0.8 < inverted.band_results_["eer"][2]
     np.testing.assert_array_equal(inverted.feature_importances_, from_audio.feature_importances_)

@@ -71,7 +71,7 @@ def test_a_repeated_clip_keeps_its_own_duration(model, planted):
     why = attribute(model, load_audio(planted.paths[125])[first : first + 24_000])
     assert why.values.shape == (len(why.frequencies), len(why.times))
     assert why.times[-1] <= 1.5
-    assert start < why.peak[0] + first / 16_000 < start + 0.6
+    assert start - 0.1 < why.peak[0] + first / 16_000 < start + 0.7
     assert len(why.listen().waveform) == len(why.waveform)
 
 

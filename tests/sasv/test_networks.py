@@ -172,12 +172,13 @@ def test_training_tells_voices_apart(kind, wavlm):
     tones = np.sin(np.outer(3000 * (1 + speakers), times))
     clips = 0.1 * bursts * tones + 0.01 * rng.normal(size=tones.shape)
     params = {
-        "training": Training(epochs=8, batch_size=8, final_rate_ratio=0.3),
+        "training": Training(epochs=12, batch_size=8, final_rate_ratio=0.1),
+        "margin": 0.02,
         "crop_seconds": 0.2,
     }
     embedder = ResNetEmbedder(**params) if kind == "resnet" else WavLMEmbedder(wavlm, **params)
     history = embedder.fit(clips, speakers).history_
-    assert history["val_loss"].min() < history["val_loss"][0] / 2
+    assert history["val_loss"].min() < np.log(4)  # the loss of guessing
     nearest = (np.corrcoef(embedder.transform(clips)) - np.eye(60)).argmax(1)
     assert np.mean(speakers[nearest] == speakers) > 0.6  # chance is 0.25
 
