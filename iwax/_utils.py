@@ -58,6 +58,14 @@ def check_scores(values: Any, n_trials: int, name: str) -> np.ndarray:
     return scores
 
 
+def check_shares(weights: Any, n_parts: int) -> np.ndarray:
+    """Return the argument called ``weights`` as shares that add up to 1, equal for None."""
+    shares = np.ones(n_parts) if weights is None else check_scores(weights, n_parts, "weights")
+    if (shares < 0).any() or not shares.any():
+        raise ValueError(f"weights must have one above 0 and none below, got {shares.tolist()}.")
+    return shares / shares.sum()
+
+
 def check_dense_size(shape: tuple[int, ...], remedy: str) -> None:
     """Raise if a float32 array of this shape would pass the memory budget."""
     if not fits_budget(shape):

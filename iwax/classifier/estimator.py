@@ -276,8 +276,9 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
         self._check_channels(X, features, reset=False)
         leakage.check_unseen(features, self.off_limits_)
         if self.windows == "all" and isinstance(features, FrameFeatures):
-            for rows, both in features.iter_windows(ReadOuts((self.readout_, "mean"))):
-                yield rows, both[:, 0], both[:, 1]
+            readouts = ReadOuts(tuple(dict.fromkeys([self.readout_, "mean"])))
+            for rows, vectors in features.iter_windows(readouts):
+                yield rows, vectors[:, 0], vectors[:, -1]
         else:
             tables = inputs.read_tables([features], [self.readout_, "mean"])
             table = tables[self.readout_]

@@ -41,10 +41,8 @@ def fit_domain(means: np.ndarray, tuned: np.ndarray) -> np.ndarray | None:
     n_distinct = len({row.tobytes() for row in means})
     if n_distinct < _MIN_CLIPS:
         return None
-    folds, held_out = (
-        _fold_by_likeness(means, min(_N_CLUSTERS, n_distinct // 4)),
-        np.empty(len(means)),
-    )
+    folds = _fold_by_likeness(means, min(_N_CLUSTERS, n_distinct // 4))
+    held_out = np.empty(len(means))
     for fold in np.unique(folds):
         held_out[folds == fold] = distances(_whiten(means[folds != fold]), means[folds == fold])
     threshold = np.quantile(held_out[unseen] if unseen.sum() >= _MIN_CLIPS else held_out, _QUANTILE)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from iwax._utils import check_scores
+from iwax._utils import check_scores, check_shares
 from iwax.metrics.costs import Costs, as_costs
 from iwax.metrics.countermeasure import summarize
 from iwax.metrics.curve import Curve, Ties
@@ -70,11 +70,7 @@ def macro_adcf(
             raise ValueError(f"min_adcfs must name the same subsets as weights: {list(weights)}.")
         weights = [weights[name] for name in min_adcfs]
     values = list(min_adcfs.values() if isinstance(min_adcfs, Mapping) else min_adcfs)
-    shares = (
-        np.ones(len(values)) if weights is None else check_scores(weights, len(values), "weights")
-    )
-    if (shares < 0).any() or not shares.any():
-        raise ValueError(f"weights must have one above 0 and none below, got {shares.tolist()}.")
+    shares = check_shares(weights, len(values))
     return float(np.average(check_scores(values, len(values), "min_adcfs"), weights=shares))
 
 

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from iwax._labels import NONTARGET, TARGET
-from iwax._utils import check_count, check_option, check_scores
+from iwax._utils import check_count, check_option, check_shares
 from iwax.audio import Audio
 from iwax.datasets import Corpus
 from iwax.sasv.embedders import CustomEmbedder
@@ -244,12 +244,7 @@ class SpeakerVerifier(BaseEstimator):
 
     def _shares(self) -> np.ndarray:
         check_option("statistics", self.statistics, ["stored", "per_call"])
-        n_embedders = len(self._embedders())
-        given = np.ones(n_embedders) if self.weights is None else self.weights
-        weights = check_scores(given, n_embedders, "weights")
-        if (weights < 0).any() or not weights.any():
-            raise ValueError(f"weights must have one above 0 and none below, got {weights}.")
-        return weights / weights.sum()
+        return check_shares(self.weights, len(self._embedders()))
 
     def _fuse(self, scores: np.ndarray) -> np.ndarray:
         shares, stored = self._shares(), (self.score_mean_, self.score_std_)

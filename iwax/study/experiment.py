@@ -18,7 +18,7 @@ from iwax._labels import BONAFIDE, SPOOF, check_two_classes
 from iwax._scoring import list_steps, sign_of
 from iwax._utils import check_count, progress
 from iwax.audio import Audio
-from iwax.classifier.bands import NYQUIST_HZ, check_bands, top_channels
+from iwax.classifier.bands import DEFAULT_EDGES_HZ, NYQUIST_HZ, check_bands, top_channels
 from iwax.datasets import Corpus
 from iwax.detectors import AASISTDetector
 from iwax.extractor import FrameFeatures, W2V2Extractor, leakage
@@ -27,11 +27,10 @@ from iwax.study.comparison import Comparison, Fits, Scores, has_speakers
 from iwax.study.results import Study
 from iwax.training import FineTune
 
-_CUTOFFS_HZ = (128, 256, 512, 1024, 2048, 4096, NYQUIST_HZ)
 PAPER_BANDS = (
     (0, 64),
     (0, 128),
-    *((low, high) for low in (64, 128) for high in _CUTOFFS_HZ if high > low),
+    *((low, high) for low in (64, 128) for high in DEFAULT_EDGES_HZ if high > low),
 )
 _POSITION_NAMES = ("T/4", "T/2", "3T/4")
 _READ_OUTS, _NAMES = ReadOuts((*POSITIONS, "mean")), (*_POSITION_NAMES, "mean")

@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.figure import Figure
 
+from iwax.classifier.bands import NYQUIST_HZ
 from iwax.plots import (
     BandEERDisplay,
     ChannelImportanceDisplay,
@@ -76,7 +77,7 @@ class Study:
         TemporalImportanceDisplay(
             times=self.temporal["time"].to_numpy(), importance=splits / (splits.sum() or 1)
         ).plot(axes[1, 0])
-        is_full = (self.bands["low_hz"] == 0) & (self.bands["high_hz"] == 8000)
+        is_full = (self.bands["low_hz"] == 0) & (self.bands["high_hz"] == NYQUIST_HZ)
         BandEERDisplay(table=self.bands[~is_full] if not is_full.all() else self.bands).plot(
             axes[1, 1]
         )

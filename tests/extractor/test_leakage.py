@@ -60,7 +60,8 @@ def test_the_analyses_stay_at_chance_only_with_the_guard(memorised, clips):
 def test_cross_validating_the_fitted_object_tunes_afresh(memorised, clips):
     model = make_pipeline(memorised, IWAXClassifier(n_estimators=100, bands=None))
     X, y = (values[: N_CLIPS // 2] for values in clips)
-    assert -cross_val_score(model, X, y, cv=2, scoring=eer_scorer).mean() > 0.2
+    least = 0.2 if memorised.network.device.type == "cuda" else 0.3  # a GPU draws other dropout
+    assert -cross_val_score(model, X, y, cv=2, scoring=eer_scorer).mean() > least
 
 
 @pytest.mark.parametrize("readout", [None, "mean"])
