@@ -66,6 +66,11 @@ def check_shares(weights: Any, n_parts: int) -> np.ndarray:
     return shares / shares.sum()
 
 
+def tenths(values: np.ndarray) -> list[np.ndarray]:
+    """Split values into the paper's ten intervals, or one for each if they are fewer."""
+    return np.array_split(values, min(10, len(values)))
+
+
 def check_dense_size(shape: tuple[int, ...], remedy: str) -> None:
     """Raise if a float32 array of this shape would pass the memory budget."""
     if not fits_budget(shape):

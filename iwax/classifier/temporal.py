@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from iwax._utils import progress
+from iwax._utils import progress, tenths
 from iwax.classifier.holdout import Holdout, UnavailableError
 from iwax.classifier.inputs import Features, read
 from iwax.extractor.readout import Readout
 
 N_CHANNELS = 3
-N_INTERVALS = 10
 MIN_SPLIT_GAIN = 8.0  # by chance alone, a given split gains this much about once in 200 tries
 ATTRIBUTES = (
     "temporal_importance_",
@@ -51,12 +50,11 @@ def analyze_time(
         raise UnavailableError("the boosters made no splits on the channels' trajectories.")
 
     importance = _shares(rows.sum(axis=0))
-    intervals = np.array_split(importance, min(N_INTERVALS, len(importance)))
     inputs = [f"readout {readout}" for readout in tables] + [f"channel {c}" for c in channels]
     return {
         "temporal_importance_": importance,
         "frame_times_": frame_times,
-        "interval_importance_": np.array([interval.mean() for interval in intervals]),
+        "interval_importance_": np.array([interval.mean() for interval in tenths(importance)]),
         "top_channels_": np.array(channels),
         "trajectory_importance_": rows,
         "temporal_results_": pd.DataFrame(

@@ -19,7 +19,7 @@ from iwax.detectors import AASISTDetector
 from iwax.explain.grid import MelGrid
 from iwax.extractor import FrameFeatures, W2V2Extractor
 from iwax.extractor.readout import read_out
-from iwax.nn.backbone import stock_frames
+from iwax.nn.backbone import VARIANCE_FLOOR, stock_frames
 from iwax.nn.devices import evaluating, true_float32
 
 Score = Callable[[Tensor], Tensor]
@@ -88,7 +88,8 @@ def _fixed_front(audio: Audio, extractor: W2V2Extractor | None, device: torch.de
     if extractor is None or not extractor._standardizes():
         return audio.apply_filters
     variance, mean = torch.var_mean(torch.tensor(audio[0], device=device), correction=0)
-    return lambda windows: (audio.apply_filters(windows) - mean) / (variance + 1e-7).sqrt()
+    deviation = (variance + VARIANCE_FLOOR).sqrt()
+    return lambda windows: (audio.apply_filters(windows) - mean) / deviation
 
 
 def _integrate(score: Score, audio: Audio, device: torch.device, n_steps: int) -> dict[str, Any]:

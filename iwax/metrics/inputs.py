@@ -72,14 +72,18 @@ def two_classes(*args: Any, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
     return scores.compress(is_bonafide), scores.compress(~is_bonafide)
 
 
-def trial_masks(y_true: ArrayLike, name: str = "y_true") -> list[np.ndarray]:
+def trial_masks(
+    y_true: ArrayLike, name: str = "y_true", *, needs_spoofs: bool = True
+) -> list[np.ndarray]:
     """Return masks of the targets, the nontargets and the spoofs."""
     codes, classes = encode(y_true, name)
     meanings = [trial_meaning(label) for label in classes]
-    if set(meanings) != set(TRIAL_CLASSES):
+    needed = TRIAL_CLASSES if needs_spoofs else TRIAL_CLASSES[:2]
+    if not set(needed) <= set(meanings) <= set(TRIAL_CLASSES):
+        advice = " For two classes, use equal_error_rate." if needs_spoofs else ""
         raise ValueError(
-            f"{name} must hold each of {list(TRIAL_CLASSES)} and nothing else. It holds "
-            f"{_counts(codes, classes)}. For two classes, use equal_error_rate."
+            f"{name} must hold each of {list(needed)}, and no label but {list(TRIAL_CLASSES)}. "
+            f"It holds {_counts(codes, classes)}.{advice}"
         )
     return [np.array([m == wanted for m in meanings])[codes] for wanted in TRIAL_CLASSES]
 

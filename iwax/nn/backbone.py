@@ -16,6 +16,7 @@ from iwax.nn.prompts import WaveletPrompts, run_prompted
 from iwax.nn.weights import load_strictly
 
 FAMILY = ("wav2vec2", "wavlm", "hubert", "unispeech-sat", "data2vec-audio")
+VARIANCE_FLOOR = 1e-7
 
 # Masking and LayerDrop belong to pre-training, and an adapter would change the frame rate.
 _PLAIN: dict[str, Any] = {
@@ -118,7 +119,7 @@ def rename_published(weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor
 
 def standardize(waveforms: torch.Tensor) -> torch.Tensor:
     """Give each waveform zero mean and unit variance, as the checkpoints' preprocessor does."""
-    return torch.nn.functional.layer_norm(waveforms, waveforms.shape[-1:], eps=1e-7)
+    return torch.nn.functional.layer_norm(waveforms, waveforms.shape[-1:], eps=VARIANCE_FLOOR)
 
 
 def stock_frames(

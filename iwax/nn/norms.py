@@ -63,9 +63,8 @@ class _Compiled:
         if not self.has_failed:
             try:
                 self.kernel = self.kernel or torch.compile(_normalize, dynamic=False)
-                torch._dynamo.maybe_mark_dynamic(
-                    rows, 0
-                )  # one kernel serves every batch and length
+                # One kernel serves every batch and length.
+                torch._dynamo.maybe_mark_dynamic(rows, 0)
                 return self.kernel(rows, *settings)
             except torch.OutOfMemoryError:
                 raise

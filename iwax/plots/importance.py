@@ -7,9 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from iwax._scoring import list_steps
+from iwax._utils import tenths
 from iwax.plots.base import Display
-
-_N_INTERVALS = 10
 
 
 @dataclass(kw_only=True, eq=False)
@@ -44,7 +43,7 @@ class TemporalImportanceDisplay(Display):
         ax = self._axes(ax)
         hop = self.times[1] - self.times[0] if len(self.times) > 1 else 2 * self.times[0]
         edges = np.append(self.times - hop / 2, self.times[-1] + hop / 2)
-        parts = np.array_split(self.importance, min(_N_INTERVALS, len(self.times)))
+        parts = tenths(self.importance)
         self.frames_ = ax.stairs(self.importance, edges, fill=True, label="Each frame")
         self.intervals_ = ax.stairs(
             [part.mean() for part in parts],

@@ -7,12 +7,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from iwax._labels import BONAFIDE, NONTARGET, SPOOF, TARGET, label_meaning, trial_meaning
+from iwax._labels import BONAFIDE, NONTARGET, SPOOF, TARGET, label_meaning
 from iwax._utils import check_option
 from iwax.metrics import Costs
 from iwax.metrics.costs import as_costs
 from iwax.metrics.curve import Curve
-from iwax.metrics.inputs import TRIAL_CLASSES, encode
+from iwax.metrics.inputs import trial_masks
 
 FLOOR = -1e9
 _N_CANDIDATES = 200
@@ -132,14 +132,10 @@ class SASVGate(BaseEstimator):
 
 def read_trial_labels(y: Any, n_trials: int) -> list[np.ndarray]:
     """Return masks of the targets, the nontargets and the spoofs, of which there may be none."""
-    codes, classes = encode([] if y is None else y, "y")
-    meanings = np.array([trial_meaning(label) for label in classes], object)
-    if len(codes) != n_trials or set(meanings) | {SPOOF} != set(TRIAL_CLASSES):
-        raise ValueError(
-            f"y must label each of the {n_trials:,} trials as one of {list(TRIAL_CLASSES)}, with "
-            f"some of the first two. It has {len(codes):,} labels, of {classes[:5]}."
-        )
-    return [(meanings == wanted)[codes] for wanted in TRIAL_CLASSES]
+    masks = trial_masks([] if y is None else y, "y", needs_spoofs=False)
+    if len(masks[0]) != n_trials:
+        raise ValueError(f"y must label each of the {n_trials:,} trials, got {len(masks[0]):,}.")
+    return masks
 
 
 def equal_error_threshold(accept: np.ndarray, reject: np.ndarray) -> float:
