@@ -60,7 +60,7 @@ for name, clips in groups.items():
     flagged = model[-1].shift_scores(model[:-1].transform(clips)) > 1
     print(f"Unlike the training clips, {name}: {flagged.mean():.1%} of {len(clips)}", flush=True)
 
-for band, strength in [((2200, 3800), 1), ((500, 1200), 1.5)]:
+for band, strength in [((2200, 3800), 1), ((1000, 2000), 1), ((500, 1200), 1.5)]:
     planted = make_spoofing_corpus(200, band=band, span=0.6, strength=strength, random_state=2)
     spoofs = planted[161::2].table
     peaks = (one.peak for one in attribute(fit(planted[:160]), spoofs["path"]))

@@ -119,7 +119,7 @@ def _integrate(score: Score, audio: Audio, device: torch.device, n_steps: int) -
     with torch.no_grad():
         whole, on_floor = score_faded(everywhere(torch.arange(2, device=device))).tolist()
 
-    values = gaussian_filter(values, _BLUR_CELLS)  # which keeps the sum
+    values = gaussian_filter(_net_by_moment(values), _BLUR_CELLS)  # both keep the sum
     gap = whole - on_floor - values.sum()
     return {
         "values": values + gap * np.abs(values) / (np.abs(values).sum() or 1),
@@ -129,3 +129,14 @@ def _integrate(score: Score, audio: Audio, device: torch.device, n_steps: int) -
         "gap": float(gap),
         "grid": grid,
     }
+
+
+def _net_by_moment(values: np.ndarray) -> np.ndarray:
+    """Share each column's sum among its cells of that sign.
+
+    A vowel's formants pull hard against each other, and would outshine what moves the score.
+    """
+    net = values.sum(axis=0)
+    agreeing = np.where(values * net > 0, values, 0)
+    gross = agreeing.sum(axis=0)
+    return agreeing * net / np.where(gross == 0, 1, gross)

@@ -12,9 +12,8 @@ from iwax.classifier.shift import fit_domain
 def draw(n_rows, seed):
     """Return rows that vary mostly along the diagonal, in columns of very unlike scale."""
     rng = np.random.default_rng(seed)
-    return (rng.normal(size=(n_rows, 1)) + 0.1 * rng.normal(size=(n_rows, 6))) * 10.0 ** np.arange(
-        6
-    )
+    scales = 10.0 ** np.arange(6)
+    return scales * (rng.normal(size=(n_rows, 1)) + 0.1 * rng.normal(size=(n_rows, 6)))
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ import iwax
 from iwax import FineTune, IWAXClassifier, SincBandFilter, W2V2Extractor, load_audio
 from iwax.datasets import make_spoofing_corpus
 from iwax.detectors import AASISTDetector
-from iwax.explain import attribute, faithfulness
+from iwax.explain import attribute, faithfulness, path
 
 BAND = (2200, 3800)
 
@@ -40,7 +40,13 @@ def test_the_peak_finds_an_artefact_that_moves(maps, planted):
         start < one.peak[0] < end and BAND[0] < one.peak[1] < BAND[1]
         for one, (start, end) in zip(maps, spans, strict=True)
     ]
-    assert np.mean(hits) >= 0.7  # this tiny network barely hears some; chance would give 0.03
+    assert np.mean(hits) >= 0.9  # chance would give 0.03
+
+
+def test_pulls_that_cancel_within_a_moment_leave_the_map():
+    by_moment = np.array([[9, -9, 0], [6, 2, -4], [1, -3, 0], [0, 0, 0]], float)
+    expected = [[0, 0, 0], [3, 1, 0], [0, -2, 0], [0, 0, 0]]
+    np.testing.assert_allclose(path._net_by_moment(by_moment.T).T, expected)
 
 
 def test_the_sums(maps, model, planted):
