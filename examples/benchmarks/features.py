@@ -46,6 +46,7 @@ model = make_pipeline(extractor, iwax.IWAXClassifier(bands=None)).fit(few.paths,
 spectral = SpectrogramDetector("cnn_lstm", epochs=1, n_mels=16, hop_length=512)
 detector = clone(spectral).fit(few.paths, few.labels)
 why = explain.attribute(model, few.paths[1])
+recording = np.tile(why.waveform, args.clips)
 cascade = SASVCascade(
     model, SpeakerVerifier(lambda waveform: waveform[:64]).enrol({"a": few.paths[0]})
 )
@@ -97,7 +98,7 @@ FEATURES: dict[str, tuple[Callable[[Corpus], object], int, float]] = {
     "faithfulness": (lambda c: explain.faithfulness(model, [why] * len(c)), 1, 0.05),
     "listen": (lambda c: [why.listen() for _ in c], 1, 0.01),
     "describe_prosody": (lambda c: [*map(explain.describe_prosody, c.paths)], 1, 0.01),
-    "scan": (lambda c: explain.scan(model, np.tile(why.waveform, len(c)), hop=4), 1, 1),
+    "scan": (lambda c: explain.scan(model, recording[: len(c) * len(why.waveform)], hop=4), 1, 1),
     "audit": (lambda c: explain.audit(c.paths, c.labels), 20, 1),
     "spectrogram, fit": (lambda c: clone(spectral).fit(c.paths, c.labels), 20, 1),
     "spectrogram, predict": (lambda c: detector.predict(c.paths), 1, 1),
