@@ -90,11 +90,17 @@ def _sample(parameters: list[torch.nn.Parameter]) -> torch.Tensor:
 
 
 def _list_parameters(network: torch.nn.Module) -> list[torch.nn.Parameter]:
-    """Act as ``parameters()`` much faster, by not making up their names."""
-    modules: list[Any] = [network]
-    for module in modules:
-        modules += [child for child in module._modules.values() if child is not None]
-    return [p for module in modules for p in module._parameters.values() if p is not None]
+    """Act as ``parameters()`` much faster, by not making up their names.
+
+    The order must be the same, since training checkpoints are named after the fingerprint.
+    """
+    waiting: list[Any] = [network]
+    found = []
+    while waiting:
+        module = waiting.pop()
+        found += module._parameters.values()
+        waiting += [child for child in reversed(module._modules.values()) if child is not None]
+    return list({id(p): p for p in found if p is not None}.values())
 
 
 def digest(network: torch.nn.Module) -> str:
