@@ -138,10 +138,8 @@ class SpectrogramDetector(NetworkDetector):
             self.training, "spectrogram", epochs=self.epochs, random_state=self.random_state
         )
         names = ("architecture", *_MEL_SETTINGS, *_LAYER_SETTINGS)
-        settings, device = (
-            {name: getattr(self, name) for name in names},
-            resolve_device(self.device),
-        )
+        settings = {name: getattr(self, name) for name in names}
+        device = resolve_device(self.device)
         data = prepare_clips(X, y, groups, X_val, y_val, recipe)
         model, self.history_ = train(
             lambda: torch.nn.Sequential(_make_mel(settings), Centred(_make_network(settings))),

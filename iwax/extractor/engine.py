@@ -132,7 +132,7 @@ class Engine:
         reduce: Forward,
         dtype: torch.dtype,
     ) -> _Job:
-        """Queue the work on the device, in smaller batches if memory runs out."""
+        """Queue the work on the device."""
         windows = windows if torch.is_tensor(windows) else torch.stack(windows).float()
         values, finite, done = [], [], None
         with (
@@ -144,27 +144,32 @@ class Engine:
             if dtype not in self._copies:
                 self._copies[dtype] = self.make_copy(dtype)
             for prepare in prepares:
-                left = windows
-                while len(left):
-                    batch = left[: self.batch_size]
-                    try:
-                        frames = self._copies[dtype](prepare(self._upload(batch)))
-                        # An overflow anywhere in the network reaches the output as NaN or infinity.
-                        is_finite = frames.flatten(1).sum(1, dtype=torch.float32).isfinite()
-                        values.append(self._download(reduce(frames.float())))
-                    except torch.OutOfMemoryError as error:
-                        if len(batch) == 1:
-                            error.add_note(
-                                "Not even one clip fits. Free the GPU, or set device='cpu'."
-                            )
-                            raise
-                        self.batch_size = len(batch) // 2
-                        continue
-                    finite.append(self._download(is_finite))
-                    left = left[len(batch) :]
+                for reduced, is_finite in self._extract(windows, prepare, reduce, dtype):
+                    values.append(reduced)
+                    finite.append(is_finite)
         if self._uploads is not None:
             done = torch.cuda.current_stream(self.device).record_event()
         return _Job(rows, windows, values, finite, done)
+
+    def _extract(
+        self, windows: Tensor, prepare: Forward, reduce: Forward, dtype: torch.dtype
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield reduced frames and which are finite, in smaller batches if memory runs out."""
+        while len(windows):
+            batch = windows[: self.batch_size]
+            try:
+                frames = self._copies[dtype](prepare(self._upload(batch)))
+                # An overflow anywhere in the network reaches the output as NaN or infinity.
+                is_finite = frames.flatten(1).sum(1, dtype=torch.float32).isfinite()
+                reduced = self._download(reduce(frames.float()))
+            except torch.OutOfMemoryError as error:
+                if len(batch) == 1:
+                    error.add_note("Not even one clip fits. Free the GPU, or set device='cpu'.")
+                    raise
+                self.batch_size = len(batch) // 2
+                continue
+            yield reduced, self._download(is_finite)
+            windows = windows[len(batch) :]
 
     def _download(self, values: Tensor) -> Tensor:
         # The copy also frees the frames that a slice would keep alive.
