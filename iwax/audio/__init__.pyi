@@ -7,3 +7,4 @@ from .view import Audio as Audio
 from .view import as_audio as as_audio
 from .waveform import SAMPLE_RATE as SAMPLE_RATE
 from .waveform import WINDOW_SAMPLES as WINDOW_SAMPLES
+from .waveform import Window as Window

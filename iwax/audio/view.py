@@ -4,22 +4,25 @@ import copy
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from itertools import islice
 from numbers import Real
 from pathlib import Path
 from typing import Any, Protocol, Self
 
 import numpy as np
 
-from iwax._utils import check_dense_size, progress, select_rows
+from iwax._utils import check_count, check_dense_size, progress, select_rows
 from iwax.audio.decode import file_size, stream_audio
 from iwax.audio.waveform import (
     MAX_CHANNELS,
     SAMPLE_RATE,
     WINDOW_SAMPLES,
+    Window,
     check_limits,
-    iter_windows,
+    cut_windows,
     join,
     stream_blocks,
+    take,
 )
 from iwax.audio.workers import decode_files
 
@@ -127,21 +130,48 @@ class Audio:
             windows = band_filter(windows)
         return windows
 
-    def unfiltered_windows(self, *, every: bool) -> Iterator[tuple[int, np.ndarray]]:
-        """Yield a clip's row with its first window, or with ``every`` window in turn.
+    def windows(
+        self, *, hop: int = WINDOW_SAMPLES, first_only: bool = False, in_place: bool = False
+    ) -> Iterator[Window]:
+        """Yield the windows of each clip in turn. A long file is never held whole.
 
-        Readers call :meth:`apply_filters` themselves, once the windows are on their device.
+        The windows are unfiltered: call :meth:`apply_filters` once they are on their device.
+
+        Parameters
+        ----------
+        hop : int, default=64600
+            Samples from one window to the next. The last aligns to the clip's end.
+        first_only : bool, default=False
+            Whether to stop after each clip's first window.
+        in_place : bool, default=False
+            Whether to leave the samples on their GPU, if all clips are tensors on one.
+
+        Yields
+        ------
+        window : Window
+            Its ``row``, ``start``, ``n_samples``, ``is_last`` and ``samples``.
         """
-        for row, waveform in enumerate(self.waveforms(None if every else WINDOW_SAMPLES)):
-            for window in iter_windows(waveform):
-                yield row, window
+        check_count("hop", hop)
+        clips: Iterable[Iterable[np.ndarray]]
+        if in_place and self._is_on_gpu():
+            clips = ([clip[0]] for clip in self._clips)
+        else:
+            # One sample more than a window tells whether the first is also the last.
+            clips = self._streams(WINDOW_SAMPLES + 1 if first_only else None)
+        for row, pieces in enumerate(clips):
+            yield from islice(cut_windows(row, pieces, hop), 1 if first_only else None)
+
+    def unfiltered_windows(self, *, every: bool) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield a clip's row with its first window, or with ``every`` window in turn."""
+        return ((w.row, w.samples) for w in self.windows(first_only=not every))
+
+    def windows_in_place(self, *, every: bool) -> Iterator[tuple[int, Any]]:
+        """Act as :meth:`unfiltered_windows`, but leave clips on their GPU if all are on one."""
+        return ((w.row, w.samples) for w in self.windows(first_only=not every, in_place=True))
 
     def waveforms(self, max_samples: int | None = None) -> Iterator[np.ndarray]:
         """Yield each clip as mono 16 kHz samples, before its length is fixed and any filter."""
-        decoded = decode_files([clip for clip in self._clips if isinstance(clip, str)], max_samples)
-        for row, clip in enumerate(self._clips):
-            waveform = next(decoded) if isinstance(clip, str) else join(list(self.stream(row)))
-            yield waveform[:max_samples]
+        return (join(list(pieces)) for pieces in self._streams(max_samples))
 
     def stream(self, row: int) -> Iterator[np.ndarray]:
         """Yield one of :meth:`waveforms` in pieces, so that a long one is never held whole."""
@@ -165,23 +195,23 @@ class Audio:
         digest.update(samples.data)
         return digest.digest()
 
-    def windows_in_place(self, *, every: bool) -> Iterator[tuple[int, Any]]:
-        """Act as :meth:`unfiltered_windows`, but leave clips on their GPU if all are on one."""
-        on_gpu = all(hasattr(clip, "detach") for clip in self._clips)
-        if not on_gpu or self.sample_rate != SAMPLE_RATE:
-            return self.unfiltered_windows(every=every)
-        length = None if every else WINDOW_SAMPLES
-        return (
-            (row, window)
-            for row, clip in enumerate(self._clips)
-            for window in iter_windows(clip[0, :length])
-        )
-
     def hashes(self) -> np.ndarray:
         """Return a number for each clip's first window, the same under any name or filter."""
         windows = progress(self.unfiltered_windows(every=False), "Reading", total=len(self))
         digests = (hashlib.sha256(window.tobytes()).digest()[:8] for _, window in windows)
         return np.frombuffer(b"".join(digests), "<u8").copy()
+
+    def _streams(self, max_samples: int | None) -> Iterator[Iterable[np.ndarray]]:
+        decoded = decode_files([clip for clip in self._clips if isinstance(clip, str)], max_samples)
+        for row, clip in enumerate(self._clips):
+            if isinstance(clip, str):
+                yield next(decoded)
+            else:
+                yield take(self.stream(row), max_samples)
+
+    def _is_on_gpu(self) -> bool:
+        are_tensors = all(hasattr(clip, "detach") for clip in self._clips)
+        return are_tensors and self.sample_rate == SAMPLE_RATE
 
 
 def as_audio(X: Any) -> Audio:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import soxr
@@ -12,6 +13,30 @@ WINDOW_SAMPLES = 64_600
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 MAX_CHANNELS = 64
 MAX_HOURS = 6
+
+
+class Window(NamedTuple):
+    """One window of a clip, as :meth:`Audio.windows` yields it.
+
+    Attributes
+    ----------
+    row : int
+        The clip's place in the view.
+    start : int
+        The number of the window's first sample in the clip.
+    n_samples : int
+        How many samples are the clip's own: under 64,600 only if a short clip repeats.
+    is_last : bool
+        Whether the clip ends with this window.
+    samples : ndarray or tensor of shape (64600,)
+        The audio, before any filter.
+    """
+
+    row: int
+    start: int
+    n_samples: int
+    is_last: bool
+    samples: np.ndarray
 
 
 def scale_pcm(samples: np.ndarray) -> np.ndarray:
@@ -53,6 +78,31 @@ def stream_blocks(name: str, blocks: Iterable[tuple[float, np.ndarray]]) -> Iter
 def join(pieces: list[np.ndarray]) -> np.ndarray:
     """Concatenate, without copying a lone piece."""
     return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+
+def cut_windows(row: int, pieces: Iterable[np.ndarray], hop: int) -> Iterator[Window]:
+    """Yield the windows of a clip that comes in pieces, holding only what later ones need."""
+    pieces = iter(pieces)
+    held, held_from, start = next(pieces), 0, 0
+    while True:
+        while start + WINDOW_SAMPLES < held_from + len(held):
+            samples = held[start - held_from :][:WINDOW_SAMPLES]
+            yield Window(row, start, WINDOW_SAMPLES, False, samples)
+            start += hop
+        tail = held[-WINDOW_SAMPLES:]
+        held_from += len(held) - len(tail)
+        if (piece := next(pieces, None)) is None:
+            break
+        held = np.concatenate([tail, piece])
+    yield Window(row, held_from, len(tail), True, next(iter_windows(tail)))
+
+
+def take(pieces: Iterable[np.ndarray], n_samples: int | None) -> Iterator[np.ndarray]:
+    """Yield the first ``n_samples`` of a clip that comes in pieces, or all of it for None."""
+    for piece in pieces:
+        yield piece[:n_samples]
+        if n_samples is not None and (n_samples := n_samples - len(piece)) <= 0:
+            return
 
 
 def iter_windows(waveform: np.ndarray, length: int = WINDOW_SAMPLES) -> Iterator[np.ndarray]:

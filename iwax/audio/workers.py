@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from functools import cache
 from itertools import accumulate
@@ -12,27 +12,41 @@ from typing import Any
 import numpy as np
 
 from iwax._utils import batch_by_size
-from iwax.audio.decode import file_size, load_audio
-from iwax.audio.waveform import scale_pcm
+from iwax.audio.decode import file_size, stream_audio
+from iwax.audio.waveform import SAMPLE_RATE, join, scale_pcm, take
 
 # Starting the workers takes about as long as decoding this much FLAC.
 _MIN_BYTES = 16 * 2**20
 _BYTES_PER_TASK = 2**20
 _MAX_WORKERS = 16
 _IDLE_SECONDS = 20
+_SHORT_SAMPLES = 60 * SAMPLE_RATE  # a file up to this length is decoded, and so checked, whole
 
 
-def decode_files(paths: Sequence[str], max_samples: int | None) -> Iterator[np.ndarray]:
-    """Yield each file's waveform, cut to ``max_samples``, holding only a few at a time."""
+def decode_files(paths: Sequence[str], max_samples: int | None) -> Iterator[Iterable[np.ndarray]]:
+    """Yield each file's waveform in pieces, cut to ``max_samples``, holding few at a time."""
     is_large = any(total >= _MIN_BYTES for total in accumulate(map(file_size, paths)))
     n_workers = _count_workers() if is_large and len(paths) > 1 else 0
     if n_workers < 2:
         _check_files(paths if is_large else ())
-        yield from (load_audio(path)[:max_samples] for path in paths)
+        yield from (_stream(path, max_samples) for path in paths)
         return
+    for path, waveform in zip(paths, _decode_in_pool(paths, max_samples, n_workers), strict=True):
+        yield _stream(path, max_samples) if waveform is None else [scale_pcm(waveform)]
 
+
+def _stream(path: str, max_samples: int | None) -> Iterable[np.ndarray]:
+    if max_samples is None:
+        return stream_audio(path)
+    head = list(take(stream_audio(path), max(max_samples, _SHORT_SAMPLES)))
+    return take(head, max_samples)
+
+
+def _decode_in_pool(
+    paths: Sequence[str], max_samples: int | None, n_workers: int
+) -> Iterator[np.ndarray | None]:
     pool = _pool(n_workers, os.getpid())
-    pending: deque[Future[list[np.ndarray]]] = deque()
+    pending: deque[Future[list[np.ndarray | None]]] = deque()
     try:
         checked = pool.submit(_check_files, paths)
         for task in batch_by_size(paths, file_size, _BYTES_PER_TASK):
@@ -40,9 +54,9 @@ def decode_files(paths: Sequence[str], max_samples: int | None) -> Iterator[np.n
             if checked.done():
                 checked.result()
             if len(pending) > 2 * n_workers:
-                yield from map(scale_pcm, pending.popleft().result())
+                yield from pending.popleft().result()
         while pending:
-            yield from map(scale_pcm, pending.popleft().result())
+            yield from pending.popleft().result()
     except BrokenExecutor:
         _pool.cache_clear()
         raise
@@ -71,8 +85,10 @@ def _pool(n_workers: int, _process: int) -> Any:
     return ProcessPoolExecutor(n_workers, timeout=_IDLE_SECONDS, env={"OPENBLAS_NUM_THREADS": "1"})
 
 
-def _decode_task(paths: Sequence[str], max_samples: int | None) -> list[np.ndarray]:
-    return [_shrink(load_audio(path)[:max_samples]) for path in paths]
+def _decode_task(paths: Sequence[str], max_samples: int | None) -> list[np.ndarray | None]:
+    """Return each waveform, or None for one that is too long to send whole."""
+    heads = (join(list(take(_stream(path, max_samples), _SHORT_SAMPLES + 1))) for path in paths)
+    return [_shrink(head) if len(head) <= _SHORT_SAMPLES else None for head in heads]
 
 
 def _shrink(waveform: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from scipy.io import wavfile
 from sklearn.model_selection import train_test_split
 
 from iwax import Audio, load_audio
+from iwax.audio.waveform import cut_windows
 
 PCM = np.random.default_rng(0).integers(-(2**15), 2**15, (3, 64_600), dtype=np.int16)
 FLOATS = PCM / 2**15
@@ -55,6 +56,23 @@ def test_windows_cover_the_clip(n_samples):
     np.testing.assert_array_equal(windows[0], Audio([clip])[0])
     np.testing.assert_array_equal(np.unique(windows), clip)
     assert n_samples < 64_600 or windows[-1][-1] == clip[-1]
+
+
+@given(
+    st.sampled_from([1, 64_600, 64_601, 80_600, 129_200]) | st.integers(1, 300_000),
+    st.sampled_from([16_000, 64_600, 100_000]),
+    st.integers(1, 9),
+)
+def test_windows_do_not_depend_on_the_pieces(n_samples, hop, n_pieces):
+    clip, last = np.arange(n_samples, dtype=np.float32), max(0, n_samples - 64_600)
+    windows = list(cut_windows(3, np.array_split(clip, n_pieces), hop))
+    assert [window[:4] for window in windows] == [
+        (3, start, min(n_samples, 64_600), start == last) for start in [*range(0, last, hop), last]
+    ]
+    for window in windows:
+        np.testing.assert_array_equal(window.samples, np.resize(clip[window.start :], 64_600))
+    (first,) = Audio([clip]).windows(first_only=True)
+    assert first[1:4] == windows[0][1:4]
 
 
 def test_splitting_reads_nothing():

@@ -5,7 +5,7 @@ import joblib
 import numpy as np
 import pytest
 
-from iwax import load_audio
+from iwax import Audio, load_audio
 from iwax.audio import workers
 
 pytestmark = pytest.mark.skipif(joblib.cpu_count() < 2, reason="workers need two cores")
@@ -15,12 +15,12 @@ pytestmark = pytest.mark.skipif(joblib.cpu_count() < 2, reason="workers need two
 def only_workers_decode(monkeypatch):
     monkeypatch.setattr(workers, "_MIN_BYTES", 1)
     monkeypatch.setattr(workers, "_MAX_WORKERS", 2)
-    monkeypatch.setattr(workers, "load_audio", None)  # the workers import their own
+    monkeypatch.setattr(workers, "stream_audio", None)  # the workers import their own
 
 
 @pytest.mark.usefixtures("only_workers_decode")
 def test_workers_keep_the_order(corpus):
-    decoded = list(workers.decode_files(list(corpus.paths), 1000))
+    decoded = list(Audio(corpus.paths).waveforms(1000))
     np.testing.assert_array_equal(decoded, [load_audio(path)[:1000] for path in corpus.paths])
 
 
@@ -37,9 +37,9 @@ import sys
 import joblib
 
 def count(paths):
-    from iwax.audio import workers
-    workers._MIN_BYTES, workers._MAX_WORKERS, workers.load_audio = 1, 2, None
-    return sum(map(len, workers.decode_files(paths, 10)))
+    from iwax.audio import Audio, workers
+    workers._MIN_BYTES, workers._MAX_WORKERS, workers.stream_audio = 1, 2, None
+    return sum(map(len, Audio(paths).waveforms(10)))
 
 print("started")
 paths = sys.argv[1:]
