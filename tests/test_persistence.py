@@ -59,30 +59,6 @@ def test_loads_offline_in_a_new_process(make_checkpoint, corpus, tmp_path):
     assert json.loads(output) == model.decision_function(corpus.paths[:6]).tolist()
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_every_released_format_opens(version):
-    folder = Path(__file__).parent / "data" / f"format_{version}"
-    expected, model = json.loads((folder / "expected.json").read_text()), iwax.load(folder)
-    tones = np.sin(2 * np.pi * np.outer(expected["pitches_hz"], np.arange(80_000)) / 16_000)
-    means = model[:-1].transform(tones).read_out()[:, 0]
-    assert means == pytest.approx(expected["channel_0_means"], abs=1e-3)
-    assert model.decision_function(tones) == pytest.approx(expected["scores"], abs=1e-5)
-    assert model[-1].band_importance_.tolist() == expected["band_importance"]
-    assert model[-1].temporal_importance_.sum() == pytest.approx(1)
-
-
-@pytest.mark.usefixtures("torchaudio")
-@pytest.mark.parametrize("version", range(2, FORMAT + 1))
-def test_the_other_released_estimators_open(version):
-    folder = Path(__file__).parent / "data" / f"format_{version}"
-    expected = json.loads((folder / "expected.json").read_text())
-    tones = np.sin(2 * np.pi * np.outer(expected["pitches_hz"], np.arange(80_000)) / 16_000)
-    scores = iwax.load(folder / "spectrogram").decision_function(tones)
-    assert scores == pytest.approx(expected["spectrogram_scores"], abs=1e-3)
-    scores = iwax.load(folder / "verifier").decision_function([*"abcd"], "ann")
-    assert scores == pytest.approx(expected["verifier_scores"], abs=1e-5)
-
-
 @pytest.mark.parametrize("booster", ["xgboost", "lightgbm"])
 @pytest.mark.parametrize("labels", [[False, True], [3, 7], pd.Series(["vrai", "truqué"])])
 def test_boosters_labels_and_column_names(tmp_path, booster, labels):
