@@ -9,6 +9,7 @@ from scipy import signal
 from sklearn.base import BaseEstimator
 
 from iwax._utils import check_option
+from iwax.audio.conditions import mix
 from iwax.audio.decode import load_audio
 from iwax.audio.waveform import SAMPLE_RATE
 
@@ -68,7 +69,7 @@ class AddNoise(BaseEstimator):
         if noise is None:
             return waveform
         stretch = noise.take(rng.integers(len(noise)) + np.arange(len(waveform)), mode="wrap")
-        return _mix(waveform, stretch, rng.uniform(*self.snr_db)).astype(np.float32)
+        return mix(waveform, stretch, rng.uniform(*self.snr_db)).astype(np.float32)
 
 
 @dataclass(repr=False, eq=False)
@@ -110,11 +111,6 @@ def _maybe_draw(paths: Files, probability: float, rng: np.random.Generator) -> n
     return samples
 
 
-def _mix(waveform: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:
-    gain = np.linalg.norm(waveform) / (np.linalg.norm(noise) or 1) / 10 ** (snr_db / 20)
-    return waveform + gain * noise
-
-
 def _limit(waveform: np.ndarray) -> np.ndarray:
     return waveform / max(1, np.abs(waveform).max())
 
@@ -146,7 +142,7 @@ def _impulsive(waveform: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _stationary(waveform: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     noise = _random_filter(rng.normal(size=len(waveform)), 0, rng)
-    return _mix(waveform, noise, rng.uniform(10, 40))
+    return mix(waveform, noise, rng.uniform(10, 40))
 
 
 _IN_SERIES = {
