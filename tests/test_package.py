@@ -29,7 +29,7 @@ def test_the_quickstart_runs_on_a_corpus_folder(checkpoint, corpus, tmp_path, mo
 
 
 LAYERS = [
-    {"_utils", "_labels", "_scoring"},
+    {"_files", "_utils", "_labels", "_scoring"},
     *({name} for name in ("audio", "datasets", "metrics", "model_selection", "plots", "nn")),
     *({name} for name in ("training", "extractor", "classifier")),
     {"detectors", "calibration"},

@@ -1,13 +1,13 @@
 """The file from which a run resumes."""
 
 import hashlib
-import os
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import torch
 
+from iwax._files import remove_drafts, writing_atomically
 from iwax.nn.weights import fingerprint, read_tensors
 from iwax.training.clips import TrainingSet
 from iwax.training.settings import Training
@@ -39,9 +39,6 @@ def read_checkpoint(file: Path | None) -> dict[str, Any] | None:
 
 def write_checkpoint(file: Path, state: dict[str, Any]) -> None:
     """Replace the file in one step, so that a kill leaves the last epoch's whole."""
-    draft = file.with_suffix(".draft")
-    with draft.open("wb") as stream:
-        torch.save(state, stream)
-        stream.flush()
-        os.fsync(stream.fileno())
-    draft.replace(file)
+    remove_drafts(file)
+    with writing_atomically(file) as draft:
+        torch.save(state, draft)

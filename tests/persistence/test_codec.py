@@ -5,37 +5,27 @@ import pickle
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import iwax
 from iwax import IWAXClassifier, W2V2Extractor
 from iwax.nn import backbone
-from iwax.persistence import FORMAT
+from iwax.persistence import FORMAT, codec
 
 
-@pytest.fixture
-def saved(pipeline, tmp_path):
-    iwax.save(pipeline, tmp_path / "model")
-    return tmp_path / "model"
-
-
-def edit(folder, old, new):
-    text = (folder / "iwax.json").read_text()
-    assert old in text
-    (folder / "iwax.json").write_text(text.replace(old, new))
-
-
-def test_everything_comes_back(pipeline, saved, corpus):
-    model = iwax.load(saved)
+def test_everything_comes_back(pipeline, corpus, tmp_path):
+    iwax.save(pipeline, tmp_path)
+    model = iwax.load(tmp_path)
     assert repr(model) == repr(pipeline)
     assert vars(model[-1]).keys() == vars(pipeline[-1]).keys()
     for name, value in vars(pipeline[-1]).items():
@@ -91,62 +81,37 @@ def test_a_pickle_of_release_0_1_still_scores(pipeline, corpus):
     assert repr(clone(loaded)) == repr(pipeline)
 
 
-def test_saving_again_replaces_only_the_model(saved, extractor):
-    (saved / "notes.txt").write_text("mine")
-    iwax.save(extractor, saved)
-    assert sorted(file.suffix for file in saved.iterdir()) == [".json", ".safetensors", ".txt"]
-    assert isinstance(iwax.load(saved), W2V2Extractor)
+@pytest.mark.parametrize("output", [None, "pandas"])
+def test_a_scaler_and_a_logistic_regression_are_saved_as_data(tmp_path, output):
+    table = pd.DataFrame(np.random.default_rng(0).normal(3, 2, (40, 2)), columns=["a", "b"])
+    y = np.where(table["a"] > 4, "spoof", "bonafide")
+    model = make_pipeline(StandardScaler(), LogisticRegression(C=3, class_weight={"spoof": 2}))
+    iwax.save(model.set_output(transform=output).fit(table, y), tmp_path)
+    with warnings.catch_warnings(action="error"):  # such as of columns that lost their names
+        loaded = iwax.load(tmp_path)
+        np.testing.assert_array_equal(loaded.predict_proba(table), model.predict_proba(table))
+    assert type(loaded[0].transform(table)) is type(model[0].transform(table))
+    assert loaded[-1].get_params() == model[-1].get_params()
+    more = table + 1
+    np.testing.assert_allclose(loaded[0].partial_fit(more).mean_, model[0].partial_fit(more).mean_)
 
 
-@pytest.mark.parametrize("failing_step", [1, 2, 3])
-def test_an_interrupted_save_leaves_the_earlier_model(saved, extractor, monkeypatch, failing_step):
-    replace, steps = Path.replace, iter(range(1, 9))
-
-    def interrupted(*args):
-        if next(steps) == failing_step:
-            raise KeyboardInterrupt
-        return replace(*args)
-
-    monkeypatch.setattr(Path, "replace", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        iwax.save(extractor.set_params(n_layers=1), saved)
-    assert iwax.load(saved)[1].n_layers == 2
+def test_a_logistic_regression_opens_in_a_scikit_learn_with_other_parameters():
+    X = np.arange(8.0)[:, None]
+    model = LogisticRegression(C=3).fit(X, X[:, 0] > 4)
+    entry = codec.encode(model, None)
+    assert entry["estimator"]["params"] == {"C": 3}
+    entry["estimator"]["params"]["since_removed"] = "l1"
+    with pytest.warns(UserWarning, match="since_removed"):
+        loaded = codec.decode({"format": FORMAT, "model": entry}, None)
+    np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
 
 
-def test_what_cannot_be_saved_leaves_nothing(pipeline, tmp_path):
-    with pytest.raises(TypeError, match=r"StandardScaler.*joblib"):
-        iwax.save(make_pipeline(pipeline[1], StandardScaler().fit([[1]])), tmp_path / "model")
-    with pytest.raises(NotFittedError):
-        iwax.save(IWAXClassifier(), tmp_path / "model")
-    assert not any(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("pattern", ["*.json", "*.safetensors", "*.ubj"])
-def test_truncated_and_missing_files_are_refused(saved, pattern):
-    (file,) = saved.glob(pattern)
-    file.write_bytes(file.read_bytes()[:-9])
-    with pytest.raises(ValueError, match="damaged"):
-        iwax.load(saved)
-    file.unlink()
-    with pytest.raises((ValueError, FileNotFoundError), match=file.name):
-        iwax.load(saved)
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        (f'"format": {FORMAT}', '"format": 999', "Upgrade iwax"),
-        ('"SincBandFilter"', '"subprocess.Popen"', "names the class 'subprocess.Popen'"),
-        ('"memory": null', '"memory": "cache"', "never writes"),
-        ('"cache_dir": null', '"cache_dir": "cache"', "never writes"),
-        ('"low_hz": 128', '"low_hz": 129', "checksum"),
-        ('"file": "', '"file": "../', "damaged"),
-    ],
-)
-def test_edited_models_are_refused(saved, old, new, message):
-    edit(saved, old, new)
-    with pytest.raises(ValueError, match=message):
-        iwax.load(saved)
+def test_tensors_of_any_shape_come_back(tmp_path):
+    model = StandardScaler().fit([[1]])
+    model.weights_ = {"none": torch.ones(2, 0, 3), "count": torch.tensor(7), "row": torch.ones(2)}
+    iwax.save(model, tmp_path)
+    torch.testing.assert_close(iwax.load(tmp_path).weights_, model.weights_)
 
 
 def test_a_saved_config_cannot_ask_for_code(extractor):

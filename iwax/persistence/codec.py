@@ -1,29 +1,24 @@
-"""Save a model as a folder of data, and load it without running any code from it.
+"""Turn estimators into JSON values and data files, and back, without running code from either."""
 
-``iwax.json`` describes the model. Weights and trees lie beside it, in files named after their
-SHA-256. So a new model never overwrites the old one's files, and replacing ``iwax.json`` is the
-single step that switches between them.
-"""
-
-import hashlib
-import json
+import inspect
 import math
 import os
 import re
-import tempfile
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import safetensors.torch
 import torch
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
+from sklearn.preprocessing import StandardScaler
 
 from iwax import sasv
 from iwax.audio import AddNoise, RawBoost, Reverberate, SincBandFilter
@@ -37,7 +32,15 @@ from iwax.nn.backbone import describe_config
 from iwax.training import FineTune, Training
 
 FORMAT = 2
-_MANIFEST = "iwax.json"
+
+Json: TypeAlias = "bool | int | float | str | list[Any] | dict[str, Any] | None"
+WriteFile = Callable[[str, Callable[[Path], object]], str]
+"""Takes a suffix and a function that writes to a path, and returns the name of the file."""
+ReadFile = Callable[[str], bytes]
+"""Takes such a name, and returns the file's contents."""
+
+# Their parameters come and go between releases, so only those that the user set are saved.
+_SKLEARN_STEPS = (StandardScaler, LogisticRegression)
 _CLASSES = {
     cls.__name__: cls
     for cls in [
@@ -45,104 +48,38 @@ _CLASSES = {
         *(AASISTDetector, LLRCalibrator, Training, FineTune, RawBoost, AddNoise, Reverberate),
         *(SpectrogramDetector, sasv.ResNetEmbedder, sasv.WavLMEmbedder, sasv.PrecomputedEmbedder),
         *(sasv.SpeakerVerifier, sasv.SASVGate, sasv.SASVCascade),
+        *_SKLEARN_STEPS,
     ]
 }
 _MAX_VALUES_IN_JSON = 4096
-_DATA_FILE = re.compile(r"[0-9a-f]{32}\.[a-z]+")
+_FILE_KEYS = {"file", "tensors", "large_array"}  # a data file is named under no other key
 
 
-def save(model: Any, folder: str | os.PathLike[str]) -> None:
-    """Write a fitted model, with all that it needs to predict offline.
-
-    An earlier model in the folder is replaced only once the new one is whole. Other files
-    there are left alone.
-
-    Parameters
-    ----------
-    model : estimator
-        One of iwax's estimators, or a ``Pipeline`` or ``FrozenEstimator`` of them.
-    folder : str or path-like
-        It is made if need be.
-
-    Raises
-    ------
-    TypeError
-        If the model holds any other class. Use ``joblib.dump`` for such a model.
-
-    See Also
-    --------
-    load : Read it back.
-    """
-    folder = Path(folder).expanduser()
-    if folder.is_file():
-        raise NotADirectoryError(
-            f"{folder} is a file, and a model is a folder. Choose another name."
-        )
-    check_is_fitted(model)
-    is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    manifest = folder / _MANIFEST
-    earlier = _files_named_in(manifest)
-    try:
-        with tempfile.TemporaryDirectory(prefix=".saving-", dir=folder) as name:
-            staging = Path(name)
-            content = {"iwax": version("iwax"), "model": _Writer(staging).encode(model)}
-            document = {"format": FORMAT, "checksum": _checksum(content), **content}
-            (staging / _MANIFEST).write_text(json.dumps(document, indent=1) + "\n", "utf-8")
-            for file in sorted(staging.iterdir(), key=lambda file: file.name == _MANIFEST):
-                with file.open("r+b") as stream:
-                    os.fsync(stream.fileno())
-                file.replace(folder / file.name)
-    except BaseException:
-        if is_new and not any(folder.iterdir()):
-            folder.rmdir()
-        raise
-    for name in earlier - _files_named_in(manifest):
-        (folder / name).unlink(missing_ok=True)
+class UnsupportedModelError(ValueError):
+    """The model is whole, but this release cannot open it."""
 
 
-def load(folder: str | os.PathLike[str]) -> Any:
-    """Read a model that :func:`save` wrote. It needs no network and no model cache.
-
-    A model saved on a GPU opens on the CPU where there is none.
-
-    Parameters
-    ----------
-    folder : str or path-like
-        The model's folder.
-
-    Returns
-    -------
-    model : estimator
-
-    Raises
-    ------
-    ValueError
-        If the model is damaged, is of a newer format, or names a class that is not iwax's.
-    """
-    folder = Path(folder).expanduser()
-    manifest = folder / _MANIFEST
-    if not manifest.is_file():
-        raise FileNotFoundError(f"{folder} has no {_MANIFEST}. Give a folder that iwax.save wrote.")
-    try:
-        document = json.loads(manifest.read_bytes())
-        if document["format"] > FORMAT:
-            raise _RefusedError(
-                f"{folder} is of format {document['format']}, and this iwax reads up to {FORMAT}. "
-                "Upgrade iwax."
-            )
-        model = _Reader(folder).decode(document["model"])
-        if document["checksum"] != _checksum({key: document[key] for key in ("iwax", "model")}):
-            raise ValueError(f"{_MANIFEST} does not match its checksum")
-    except _RefusedError:
-        raise
-    except (ValueError, LookupError, TypeError, AttributeError, FileNotFoundError) as error:
-        raise ValueError(f"{folder} is damaged ({error}). Copy or save the model again.") from error
-    return model
+def encode(model: BaseEstimator, write_file: WriteFile) -> Json:
+    """Return the manifest's entry for a model, and write its weights and trees."""
+    return _Writer(write_file).encode(model)
 
 
-class _RefusedError(ValueError):
-    """The folder is whole, but is not ours to open."""
+def decode(manifest: dict[str, Json], read_file: ReadFile) -> BaseEstimator:
+    """Build the model that a manifest describes."""
+    return _Reader(read_file).decode(manifest["model"])
+
+
+def file_names(node: Json) -> Iterator[str]:
+    """Yield the data files that an entry refers to, and no text that only looks like one."""
+    if isinstance(node, list):
+        for item in node:
+            yield from file_names(item)
+    elif isinstance(node, dict):
+        for key, item in node.items():
+            if key in _FILE_KEYS and isinstance(item, str):
+                yield item
+            else:
+                yield from file_names(item)
 
 
 @dataclass
@@ -160,8 +97,8 @@ class _UnsavedFunction:
 class _Writer:
     """Turns a model into JSON values. An object becomes ``{kind: contents}``."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, write_file: WriteFile) -> None:
+        self.write_file = write_file
 
     def encode(self, value: Any, *, template: bool = False) -> Any:
         """Encode a value. A template is a setting that only ``fit`` reads."""
@@ -195,7 +132,7 @@ class _Writer:
                 return {"random_state": encode(value.get_state())}
         for library, cls in BOOSTERS.items():
             if type(value) is cls:
-                file = self._write(cls.suffix, lambda path: path.write_bytes(value.to_bytes()))
+                file = self.write_file(cls.suffix, lambda path: path.write_bytes(value.to_bytes()))
                 return {"booster": {"library": library, "file": file}}
         if type(value) not in _CLASSES.values():
             if callable(value) and template:  # the user's augmentation, which scoring never needs
@@ -208,17 +145,25 @@ class _Writer:
 
     def _encode_estimator(self, estimator: Any, template: bool) -> dict[str, Any]:
         params = estimator.get_params(deep=False)
+        fitted = {name: value for name, value in vars(estimator).items() if name.endswith("_")}
         if isinstance(estimator, Pipeline):
             params["memory"] = None  # a cache on this machine, which would unpickle its files
         if isinstance(estimator, W2V2Extractor):
             params["cache_dir"] = None  # a loaded model must not choose where to write
+        if isinstance(estimator, _SKLEARN_STEPS):
+            defaults = type(estimator)().get_params()
+            params = {name: p for name, p in params.items() if repr(p) != repr(defaults[name])}
+            # A scaler's partial_fit needs its count to come back as NumPy's, not as a float.
+            fitted |= {name: np.array(v) for name, v in fitted.items() if isinstance(v, np.generic)}
         clones_params = template or isinstance(estimator, IWAXClassifier | Training)
-        fitted = {name: value for name, value in vars(estimator).items() if name.endswith("_")}
         node = {
             "class": type(estimator).__name__,
             "params": {name: self.encode(p, template=clones_params) for name, p in params.items()},
             "fitted": {name: self.encode(value) for name, value in fitted.items()},
         }
+        # What set_output chose. scikit-learn has no public way to ask.
+        if output := vars(estimator).get("_sklearn_output_config", {}).get("transform"):
+            node["output"] = output
         if isinstance(estimator, W2V2Extractor) and (estimator._is_loaded or not template):
             network = estimator.network
             node["network"] = {
@@ -230,19 +175,16 @@ class _Writer:
 
     def _write_tensors(self, tensors: dict[str, torch.Tensor]) -> str:
         packed = {name: tensor.contiguous() for name, tensor in tensors.items()}
-        return self._write("safetensors", lambda path: safetensors.torch.save_file(packed, path))
-
-    def _write(self, suffix: str, write: Callable[[Path], object]) -> str:
-        draft = self.folder / "draft"
-        write(draft)
-        return draft.replace(self.folder / f"{_digest(draft)}.{suffix}").name
+        return self.write_file(
+            "safetensors", lambda path: safetensors.torch.save_file(packed, path)
+        )
 
 
 class _Reader:
     """The inverse of :class:`_Writer`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, read_file: ReadFile) -> None:
+        self.read_file = read_file
 
     def decode(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -274,7 +216,7 @@ class _Reader:
                 generator.set_state(self.decode(contents))
                 return generator
             case "booster":
-                trees = self._checked(contents["file"]).read_bytes()
+                trees = self.read_file(contents["file"])
                 return BOOSTERS[contents["library"]].from_bytes(trees)
             case "estimator":
                 return self._decode_estimator(contents)
@@ -285,16 +227,19 @@ class _Reader:
 
     def _decode_estimator(self, node: dict[str, Any]) -> Any:
         if node["class"] not in _CLASSES:
-            raise _RefusedError(
-                f"{self.folder} names the class {node['class']!r}, and only {', '.join(_CLASSES)} "
-                "load. Upgrade iwax if a newer one saved it."
+            raise UnsupportedModelError(
+                f"It names the class {node['class']!r}, and only {', '.join(_CLASSES)} load. "
+                "Upgrade iwax if a newer one saved it."
             )
         params, fitted = self._decode_each(node["params"]), self._decode_each(node["fitted"])
         has_cache = params.get("memory") or params.get("cache_dir")
         if has_cache or not all(re.fullmatch(r"[a-z]\w*_", name) for name in fitted):
             raise ValueError(f"its {node['class']} has settings that iwax.save never writes")
-        estimator: Any = _CLASSES[node["class"]](**params)
+        cls = _CLASSES[node["class"]]
+        estimator: Any = cls(**_known_params(cls, params) if cls in _SKLEARN_STEPS else params)
         vars(estimator).update(fitted)
+        if output := node.get("output"):
+            estimator.set_output(transform=output)
         if network := node.get("network"):
             weights = self._read_tensors(network["file"])
             estimator._restore(network["config"], weights, estimator.device)
@@ -302,25 +247,16 @@ class _Reader:
         return estimator
 
     def _read_tensors(self, name: str) -> dict[str, torch.Tensor]:
-        mapped = safetensors.torch.load_file(self._checked(name))
-        return {key: tensor.clone() for key, tensor in mapped.items()}  # the file may go
-
-    def _checked(self, name: str) -> Path:
-        path = self.folder / name
-        if not _DATA_FILE.fullmatch(name) or _digest(path) != path.stem:
-            raise ValueError(f"{name} does not match its checksum")
-        return path
+        return safetensors.torch.load(self.read_file(name))
 
 
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
-
-
-def _checksum(content: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def _files_named_in(manifest: Path) -> set[str]:
-    text = manifest.read_text("utf-8", "replace") if manifest.is_file() else ""
-    return set(_DATA_FILE.findall(text))
+def _known_params(cls: type, params: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the parameters that the installed scikit-learn does not have."""
+    known = inspect.signature(cls).parameters
+    if unknown := {name: value for name, value in params.items() if name not in known}:
+        warnings.warn(
+            f"The saved {cls.__name__} was fitted with {unknown}, which this scikit-learn does "
+            "not take. It keeps what it learnt. Check its settings before you fit it again.",
+            stacklevel=1,
+        )
+    return {name: value for name, value in params.items() if name in known}
