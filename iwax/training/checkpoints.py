@@ -7,7 +7,7 @@ from typing import Any
 import cloudpickle
 import torch
 
-from iwax._files import remove_drafts, writing_atomically
+from iwax._files import locked, remove_drafts, writing_atomically
 from iwax.nn.weights import fingerprint, read_tensors
 from iwax.training.clips import TrainingSet
 from iwax.training.settings import Training
@@ -39,6 +39,7 @@ def read_checkpoint(file: Path | None) -> dict[str, Any] | None:
 
 def write_checkpoint(file: Path, state: dict[str, Any]) -> None:
     """Replace the file in one step, so that a kill leaves the last epoch's whole."""
-    remove_drafts(file)
-    with writing_atomically(file) as draft:
-        torch.save(state, draft)
+    with locked(file.with_suffix(".lock")):  # the same run may have been started twice
+        remove_drafts(file)
+        with writing_atomically(file) as draft:
+            torch.save(state, draft)

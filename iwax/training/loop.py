@@ -1,24 +1,23 @@
-"""The training loop, on Accelerate: the same code for one process or many."""
+"""The training loop: the same code for one process or many."""
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
-from accelerate import Accelerator, DistributedDataParallelKwargs
-from accelerate.utils import broadcast, broadcast_object_list, gather_object
 from torch import Tensor, nn
 
 from iwax._utils import progress
 from iwax.metrics.curve import Curve
+from iwax.nn.devices import usable_device
 from iwax.training.checkpoints import checkpoint_file, read_checkpoint, write_checkpoint
 from iwax.training.clips import TrainingSet
 from iwax.training.objectives import DETECTION, Objective
+from iwax.training.processes import Processes
 
 
 def train(
@@ -31,40 +30,35 @@ def train(
     """Return the model at its best epoch, and the history. ``settings`` are resolved.
 
     The model maps windows to one output for each class. Parameters under ``backend`` may have
-    their own rate.
+    their own rate. Under a launcher, each process takes its own GPU, whatever ``device`` is.
     """
-    # AASIST has parameters that no gradient reaches.
-    unused = DistributedDataParallelKwargs(find_unused_parameters=True)
-    accelerator = Accelerator(
-        cpu=not torch.cuda.is_available(),  # unless told, it takes CPU processes for lone ones
-        mixed_precision="no",  # its own is fixed for the whole process, so the loop autocasts
-        device_placement=False,
-        kwargs_handlers=[unused],
-    )
-    if accelerator.num_processes > 1:
-        device = accelerator.device
-    with torch.inference_mode(False), torch.enable_grad():
+    processes = Processes()
+    if processes.count > 1:
+        device = usable_device("auto")
+    # NCCL sends Python objects through the current GPU.
+    on_device = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+    with on_device, torch.inference_mode(False), torch.enable_grad():
         with _seeded(device, settings.random_state):
             model = make_model().to(device)
-        history = _Run(accelerator, model, data, settings, device, objective).to_the_end()
+        history = _Run(processes, model, data, settings, device, objective).train_remaining_epochs()
     return model.eval(), history
 
 
 class _Run:
     def __init__(
         self,
-        accelerator: Accelerator,
+        processes: Processes,
         model: nn.Module,
         data: TrainingSet,
         settings: Any,
         device: torch.device,
         objective: Objective,
     ) -> None:
-        self.accelerator, self.model, self.data = accelerator, model, data
+        self.processes, self.model, self.data = processes, model, data
         self.settings, self.device, self.objective = settings, device, objective
         self.batch_size = min(settings.batch_size, len(data.train.targets))
         self.n_steps = len(data.train.targets) // self.batch_size
-        self.n_parts = accelerator.num_processes * settings.accumulation_steps
+        self.n_parts = processes.count * settings.accumulation_steps
         if self.batch_size < self.n_parts:
             raise ValueError(
                 f"A batch of {self.batch_size} clips cannot be split into {self.n_parts} parts, "
@@ -80,24 +74,18 @@ class _Run:
         backend_rate = getattr(settings, "backend_learning_rate", None)
         rates = (None, backend_rate)
         self.peak_rates = [settings.learning_rate if rate is None else rate for rate in rates]
-        groups = [
-            {
-                "params": [
-                    p for name, p in self.learning.items() if name.startswith("backend.") == own
-                ]
-            }
-            for own in (False, True)
-        ]
+        groups: list[dict[str, list[nn.Parameter]]] = [{"params": []}, {"params": []}]
+        for name, parameter in self.learning.items():
+            groups[1 if name.startswith("backend.") else 0]["params"].append(parameter)
         self.optimizer = torch.optim.Adam(groups, weight_decay=settings.weight_decay, fused=True)
-        self.parallel_model = accelerator.prepare_model(model)
+        self.parallel_model = processes.parallelize(model, device)
 
-    def to_the_end(self) -> pd.DataFrame:
-        is_main, file = self.accelerator.is_main_process, None
+    def train_remaining_epochs(self) -> pd.DataFrame:
+        """Resume from the checkpoint if there is one, and leave the model at its best epoch."""
+        is_main, file = self.processes.rank == 0, None
         if is_main:
-            file = checkpoint_file(
-                self.model, self.data, self.settings, self.accelerator.num_processes
-            )
-        (saved,) = broadcast_object_list([read_checkpoint(file)])
+            file = checkpoint_file(self.model, self.data, self.settings, self.processes.count)
+        saved = self.processes.value_of_first(read_checkpoint(file))
         history, best = [], {}
         if saved:
             history, best = saved["history"], saved["best"]
@@ -131,40 +119,41 @@ class _Run:
         return table.assign(selected=table["epoch"] == _best_epoch(history))
 
     def _train_epoch(self, epoch: int) -> Iterator[float]:
-        """Yield each update's loss. All chance in an epoch follows from the seed and its number."""
-        clips, settings, rank = self.data.train, self.settings, self.accelerator.process_index
+        """Yield each update's loss.
+
+        The order, crops, augmentation and dropout are seeded by ``(random_state, epoch)``, so a
+        resumed run draws what an unbroken one would.
+        """
+        clips, settings, processes = self.data.train, self.settings, self.processes
         seed = [settings.random_state, epoch + 1]
         order = np.random.default_rng(seed).permutation(len(clips.targets))
         batches = order[: self.n_steps * self.batch_size].reshape(self.n_steps, -1)
-        parts = [
-            np.array_split(rows, self.n_parts)[rank :: self.accelerator.num_processes]
-            for rows in batches
+        # For each batch, the micro-batches that this process takes: one for each accumulation step.
+        shares = [
+            np.array_split(batch, self.n_parts)[processes.rank :: processes.count]
+            for batch in batches
         ]
-        plan = [rows for own in parts for rows in own]
+        plan = [rows for micro_batches in shares for rows in micro_batches]
         windows = clips.batches(plan, [*seed, 1], settings.augmentations)
 
         self.parallel_model.train()
-        with _seeded(self.device, *seed, rank):
-            for step, (batch, own) in enumerate(zip(batches, parts, strict=True)):
-                done = (epoch * self.n_steps + step) / (settings.epochs * self.n_steps)
-                self._set_rates(done)
+        with _seeded(self.device, *seed, processes.rank):
+            for step, (batch, micro_batches) in enumerate(zip(batches, shares, strict=True)):
+                elapsed_fraction = (epoch * self.n_steps + step) / (settings.epochs * self.n_steps)
+                self._set_rates(elapsed_fraction)
                 self.optimizer.zero_grad()
                 # Gradients are averaged over processes, and this makes that the batch's own mean.
-                scale = (
-                    self.accelerator.num_processes
-                    / self.data.target_weights[clips.targets[batch]].sum()
-                )
+                scale = processes.count / self.data.target_weights[clips.targets[batch]].sum()
                 total = torch.zeros((), device=self.device)
-                for rows, part in zip(own, islice(windows, len(own)), strict=True):
-                    is_last = rows is own[-1]
-                    with (
-                        nullcontext() if is_last else self.accelerator.no_sync(self.parallel_model)
-                    ):
-                        logits = self._logits(self.parallel_model, part)
-                        loss = scale * self._summed_loss(logits, clips.targets[rows], done)
+                for rows in micro_batches:
+                    is_last = rows is micro_batches[-1]
+                    with nullcontext() if is_last else processes.accumulating(self.parallel_model):
+                        logits = self._logits(self.parallel_model, next(windows))
+                        targets = clips.targets[rows]
+                        loss = scale * self._summed_loss(logits, targets, elapsed_fraction)
                         loss.backward()
                     total += loss.detach()
-                mean_loss = self.accelerator.reduce(total, "mean").item()
+                mean_loss = processes.mean(total)
                 self._check_finite(mean_loss, "training", epoch)
                 self.optimizer.step()
                 yield mean_loss
@@ -172,17 +161,17 @@ class _Run:
     @torch.no_grad()
     def _validate(self, epoch: int) -> dict[str, float]:
         for buffer in self.model.buffers():  # each process has kept batch statistics of its own
-            broadcast(buffer)
+            self.processes.copy_from_first(buffer)
         self.model.eval()
-        clips, accelerator = self.data.validation, self.accelerator
+        clips, processes = self.data.validation, self.processes
         rows = np.arange(len(clips.targets))
-        own = np.array_split(rows, accelerator.num_processes)[accelerator.process_index]
+        share = np.array_split(rows, processes.count)[processes.rank]
         size = max(1, self.batch_size // self.n_parts)
-        windows = clips.batches(np.split(own, range(size, len(own), size))) if len(own) else []
-        logits = torch.cat(
-            gather_object([self._logits(self.model, part).cpu() for part in windows])
-        )
-        loss = self._summed_loss(logits.to(self.device), clips.targets, done=0).item()
+        plan = np.split(share, range(size, len(share), size))
+        windows = clips.batches(plan) if len(share) else []
+        outputs = [self._logits(self.model, part).cpu() for part in windows]
+        logits = torch.cat([part for parts in processes.gather(outputs) for part in parts])
+        loss = self._summed_loss(logits.to(self.device), clips.targets, elapsed_fraction=0).item()
         loss /= float(self.data.target_weights[clips.targets].sum())
         self._check_finite(loss, "validation", epoch)
         curve = Curve(self.objective.trials(logits.numpy(), clips.targets))
@@ -193,16 +182,16 @@ class _Run:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
             return model(windows).float()
 
-    def _summed_loss(self, outputs: Tensor, targets: np.ndarray, done: float) -> Tensor:
+    def _summed_loss(self, outputs: Tensor, targets: np.ndarray, elapsed_fraction: float) -> Tensor:
         on_device = torch.as_tensor(targets, device=self.device)
-        logits = self.objective.logits(outputs, on_device, done)
+        logits = self.objective.logits(outputs, on_device, elapsed_fraction)
         return F.cross_entropy(logits, on_device, self.target_weights, reduction="sum")
 
-    def _set_rates(self, done: float) -> None:
+    def _set_rates(self, elapsed_fraction: float) -> None:
         floor = self.settings.final_rate_ratio
-        share = floor + (1 - floor) * (1 + math.cos(math.pi * done)) / 2
+        factor = floor + (1 - floor) * (1 + math.cos(math.pi * elapsed_fraction)) / 2
         for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
-            group["lr"] = float(share * peak)
+            group["lr"] = float(factor * peak)
 
     def _changing_weights(self) -> dict[str, Tensor]:
         tensors = self.learning | dict(self.model.named_buffers())

@@ -7,8 +7,12 @@ import sys
 import numpy as np
 import pytest
 import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
 
 from iwax import Training
+from iwax._files import writing_atomically
+from iwax.training.checkpoints import write_checkpoint
 from iwax.training.clips import prepare_clips
 from iwax.training.loop import train
 
@@ -178,17 +182,55 @@ def test_a_killed_run_resumes_to_the_same_weights(launch):
     assert resumed["model"] == unbroken["model"]
 
 
+TORCHRUN = [
+    *("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"),
+    "--nproc-per-node=2",
+]
+
+
 def test_two_processes_agree_and_only_one_writes(launch, tmp_path):
-    torchrun = [
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
-    first, second = launch("epochs", launcher=torchrun)
+    first, second = launch("epochs", launcher=TORCHRUN)
     assert first == second
     assert [file.parent.name for file in tmp_path.glob("epochs*/*")] == ["epochs0"]
+
+
+BESIDE_ACCELERATE = """
+import os, runpy, sys, torch
+from accelerate import Accelerator
+
+run, weights = runpy.run_path(sys.argv[1])["run"], []
+for _ in range(2):  # before there is an Accelerator, and after
+    weights.append(run(batch_size=8, accumulation_steps=2)[0].weight)
+    assert Accelerator(cpu=True, mixed_precision="bf16").num_processes == 2
+torch.save(weights, f"weights{os.environ['RANK']}.pt")
+"""
+
+
+def test_two_processes_beside_accelerate_learn_what_one_does(tmp_path, monkeypatch):
+    (tmp_path / "script.py").write_text(BESIDE_ACCELERATE)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    command = [sys.executable, *TORCHRUN, "script.py", __file__]
+    subprocess.run(command, cwd=tmp_path, timeout=300, check=True)
+    found = [*torch.load(tmp_path / "weights0.pt"), *torch.load(tmp_path / "weights1.pt")]
+    torch.testing.assert_close(found, [run(batch_size=8)[0].weight] * 4)
+
+
+@pytest.mark.parametrize("mixed_precision", ["no", "bf16"])
+def test_the_users_own_accelerator_and_a_fit_leave_each_other_alone(mixed_precision):
+    before = run()[0].weight
+    accelerator = Accelerator(mixed_precision=mixed_precision)
+    try:
+        assert torch.equal(run()[0].weight, before)
+        assert accelerator.mixed_precision == mixed_precision
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+
+
+def test_the_draft_of_a_killed_run_goes_with_the_next_checkpoint(tmp_path):
+    killed = writing_atomically(tmp_path / "run.pt")
+    killed.__enter__()
+    write_checkpoint(tmp_path / "run.pt", {"epoch": 1})
+    assert [file.name for file in tmp_path.iterdir()] == ["run.pt"]
 
 
 @pytest.mark.parametrize(
