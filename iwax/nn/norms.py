@@ -4,7 +4,7 @@ Matrix products gain nothing from compiling, so this one small function is all t
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -52,19 +52,38 @@ def _normalize(
     return torch.ops.aten.gelu_(hidden) if gelu else hidden
 
 
+def _compile_for_any_row_count() -> Callable[..., Tensor]:
+    """Return a kernel that serves every batch and length.
+
+    Only a private call can leave the width fixed, so that the compiler can specialise on it. If
+    that call is gone, every size is left open.
+    """
+    try:
+        from torch._dynamo import maybe_mark_dynamic
+
+        maybe_mark_dynamic(torch.empty(2, 2), 0)
+    except (ImportError, AttributeError, TypeError):
+        return torch.compile(_normalize, dynamic=True)
+    kernel = torch.compile(_normalize, dynamic=False)
+
+    def run(rows: Tensor, *settings: Any) -> Tensor:
+        maybe_mark_dynamic(rows, 0)
+        return kernel(rows, *settings)
+
+    return run
+
+
 class _Compiled:
     """Runs ``_normalize`` compiled, or as it is once compiling has failed."""
 
     def __init__(self) -> None:
-        self.kernel: Any = None
+        self.kernel: Callable[..., Tensor] | None = None
         self.has_failed = False
 
     def __call__(self, rows: Tensor, *settings: Any) -> Tensor:
         if not self.has_failed:
             try:
-                self.kernel = self.kernel or torch.compile(_normalize, dynamic=False)
-                # One kernel serves every batch and length.
-                torch._dynamo.maybe_mark_dynamic(rows, 0)
+                self.kernel = self.kernel or _compile_for_any_row_count()
                 return self.kernel(rows, *settings)
             except torch.OutOfMemoryError:
                 raise

@@ -3,24 +3,36 @@
 import threading
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 _CALLS_BEFORE_RECORDING = 4
 _MAX_BATCH_SIZE = 4
+_CAPTURING = threading.Lock()  # torch allows one capture at a time in a process
+
+_Shapes = tuple[torch.Size, ...]
+
+
+class _Recording(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    inputs: list[Tensor]
+    output: Tensor
 
 
 class Replayed:
-    """Wraps a function that only launches kernels, and records each small shape that recurs."""
+    """Wraps a function that only launches kernels, and records each small shape that recurs.
+
+    A shape that cannot be recorded goes on running eagerly, with the same results.
+    """
 
     def __init__(self, function: Callable[..., Tensor], device: torch.device) -> None:
         self.function, self.device = function, device
-        self._calls: Counter[Any] = Counter()
-        self._graphs: dict[Any, Any] = {}
+        self._calls: Counter[_Shapes] = Counter()
+        self._recordings: dict[_Shapes, _Recording | None] = {}
         self._lock = threading.Lock()  # a graph has one set of buffers
-        self._last_use: Any = None
+        self._last_use: torch.cuda.Event | None = None
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         """Return what the function does."""
@@ -36,23 +48,32 @@ class Replayed:
             torch.inference_mode(False),
             torch.no_grad(),
         ):
-            if shapes not in self._graphs:
-                self._graphs[shapes] = self._record([batch.clone() for batch in inputs])
-            graph, buffers, output = self._graphs[shapes]
-            stream = torch.cuda.current_stream()
-            if self._last_use is not None:
-                stream.wait_event(self._last_use)
-            for buffer, batch in zip(buffers, inputs, strict=True):
-                buffer.copy_(batch)
-            graph.replay()
-            output, self._last_use = output.clone(), stream.record_event()
-        return output
+            if shapes not in self._recordings:
+                self._recordings[shapes] = self._record([batch.clone() for batch in inputs])
+            if recording := self._recordings[shapes]:
+                return self._replay(recording, inputs)
+        return self.function(*inputs)
 
-    def _record(self, buffers: list[Tensor]) -> tuple[Any, list[Tensor], Tensor]:
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            self.function(*buffers)  # the libraries set up their workspaces for this stream
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            output = self.function(*buffers)
-        return graph, buffers, output
+    def _record(self, buffers: list[Tensor]) -> _Recording | None:
+        try:
+            with _CAPTURING:
+                graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+                stream.wait_stream(torch.cuda.current_stream())
+                # This block also restores the current stream, which a failed capture does not.
+                with torch.cuda.stream(stream):
+                    self.function(*buffers)  # the libraries set up their workspaces for this stream
+                    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                        output = self.function(*buffers)
+        except RuntimeError:  # if the fault is the function's own, the eager call raises it again
+            return None
+        return _Recording(graph, buffers, output)
+
+    def _replay(self, recording: _Recording, inputs: tuple[Tensor, ...]) -> Tensor:
+        stream = torch.cuda.current_stream()
+        if self._last_use is not None:
+            stream.wait_event(self._last_use)
+        for buffer, batch in zip(recording.inputs, inputs, strict=True):
+            buffer.copy_(batch)
+        recording.graph.replay()
+        output, self._last_use = recording.output.clone(), stream.record_event()
+        return output
