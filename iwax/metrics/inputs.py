@@ -21,14 +21,9 @@ def encode(values: ArrayLike, name: str) -> tuple[np.ndarray, list[Any]]:
         raise ValueError(f"{name} must have shape (n_trials,), got {tuple(column.shape)}.")
     if not isinstance(column, pd.Series | pd.Categorical):
         column = np.asarray(column)
-    if isinstance(column, np.ndarray) and column.dtype.kind == "U":
-        # A few comparisons are far faster than hashing or sorting fixed-width text.
-        codes, distinct = np.full(len(column), -1, np.int8), list[Any]()
-        while len(distinct) < _FEW_CLASSES and (unseen := codes < 0).any():
-            distinct.append(column[unseen.argmax()].item())
-            codes += (column == distinct[-1]) * np.int8(len(distinct))
-        if codes.min(initial=0) >= 0:
-            return codes, distinct
+    is_text = isinstance(column, np.ndarray) and column.dtype.kind == "U"
+    if is_text and (encoded := _encode_few_words(column)):
+        return encoded
     codes, found = pd.factorize(column)
     if (missing := codes < 0).any():
         raise ValueError(
@@ -92,6 +87,23 @@ def three_classes(masks: list[np.ndarray], y_score: ArrayLike, name: str) -> lis
     """Return the scores of the targets, the nontargets and the spoofs."""
     scores = check_scores(y_score, len(masks[0]), name)
     return [scores.compress(mask) for mask in masks]
+
+
+def _encode_few_words(words: np.ndarray) -> tuple[np.ndarray, list[str]] | None:
+    """Encode text with one comparison for each distinct word, or return None if they are many.
+
+    ``pandas.factorize`` first makes a Python string of every value, which takes as long as the
+    metrics themselves.
+    """
+    codes, is_unseen = np.zeros(len(words), np.int8), np.ones(len(words), bool)
+    distinct: list[str] = []
+    while is_unseen.any():
+        if len(distinct) == _FEW_CLASSES:
+            return None
+        distinct.append(words[is_unseen.argmax()].item())
+        is_unseen &= words != distinct[-1]
+        codes += is_unseen  # a word's code is the number of distinct words found before it
+    return codes, distinct
 
 
 def _counts(codes: np.ndarray, classes: list[Any]) -> str:
