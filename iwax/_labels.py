@@ -8,8 +8,9 @@ import numpy as np
 BONAFIDE, SPOOF = "bonafide", "spoof"
 TARGET, NONTARGET = "target", "nontarget"
 _MEANINGS = {
-    **dict.fromkeys(["bonafide", "genuine", "real"], BONAFIDE),
-    **dict.fromkeys(["spoof", "spoofed", "fake", "deepfake"], SPOOF),
+    **dict.fromkeys(["bonafide", "genuine", "real", "original", "authentic"], BONAFIDE),
+    **dict.fromkeys(["spoof", "spoofed", "fake", "deepfake", "cloned"], SPOOF),
+    **dict.fromkeys(["synthetic", "synthesized", "synthesised"], SPOOF),
 }
 
 

@@ -1,25 +1,20 @@
 """``load_corpus`` and ``load_trials``."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
-
-import pandas as pd
+from typing import Literal
 
 from iwax._utils import check_option
 from iwax.datasets import formats, layouts
 from iwax.datasets.corpus import Corpus, Trials
+from iwax.datasets.files import audio_paths, check_audio
 from iwax.datasets.folders import list_class_folders, list_wavefake
-from iwax.datasets.locate import (
-    Located,
-    audio_paths,
-    check_audio,
-    choose_split,
-    locate,
-    standard_split,
-)
+from iwax.datasets.locate import Located, locate, search_bases
+from iwax.datasets.splits import select_split
 from iwax.datasets.tables import read_table, select_subset
 
+Folder = str | os.PathLike[str]
 MissingAudio = Literal["raise", "drop", "keep"]
 _FOLDER_LAYOUTS = {"wavefake": list_wavefake, "class_folders": list_class_folders}
 
@@ -30,31 +25,33 @@ def load_corpus(
     *,
     subset: str = "eval",
     layout: str = "auto",
-    audio_dir: str | os.PathLike[str] | None = None,
-    spoof_label: Any = None,
+    audio_dir: Folder | Sequence[Folder] | None = None,
+    spoof_label: object = None,
     missing_audio: MissingAudio = "raise",
 ) -> Corpus:
-    """List the labelled clips of a corpus as it was downloaded. No audio is read.
+    """List the clips of a corpus as it was downloaded. No audio is read.
 
-    It knows ASVspoof 2019 LA and PA, 2021 LA and DF, ASVspoof 5, In-the-Wild, SpoofCeleb,
-    WaveFake, a folder for each class, and a CSV with ``path`` and ``label`` columns.
+    It knows ASVspoof 2019, 2021 and 5, In-the-Wild, SpoofCeleb, WaveFake, a folder for each class,
+    and a list of files, with or without a header and labels.
 
     Parameters
     ----------
     root : str or path-like
-        The corpus's folder or the one above it, or a CSV or protocol file.
-    split : {"train", "dev", "eval"}, default=None
-        Leave it out for a corpus that has only one part.
+        The corpus's folder or one up to two levels above it, or a CSV or protocol file.
+    split : str, default=None
+        Such as "train", "dev" or "eval". Leave it out for a corpus that has only one part. "all"
+        gives every split of a list or of class folders. "eval" and "test" stand for each other,
+        as do "dev" and "val", unless the corpus has both.
     subset : {"eval", "progress", "hidden", "all"}, default="eval"
         The part of the ASVspoof 2021 keys. The official results use "eval" alone.
     layout : str, default="auto"
         Which corpus to read where ``root`` holds several, such as "asvspoof2019_pa".
-    audio_dir : str or path-like, default=None
+    audio_dir : str, path-like or a list of them, default=None
         Where the listed audio is, if not in its usual place or beside the CSV.
     spoof_label : str or int, default=None
-        The spoof class of a CSV whose labels do not say, such as 0 and 1.
+        The spoof class of a list whose labels do not say, such as 0 and 1. It must occur.
     missing_audio : {"raise", "drop", "keep"}, default="raise"
-        What to do about listed files that are absent. "drop" warns, and "keep" does not look.
+        What to do about listed files that are absent. "drop" warns, and "keep" allows them.
 
     Returns
     -------
@@ -68,22 +65,25 @@ def load_corpus(
     """
     check_option("layout", layout, ["auto", *layouts.CORPORA, *_FOLDER_LAYOUTS])
     root = _absolute(root)
-    found = _locate(root, split, layouts.CORPORA, layout)
+    if root.is_file():
+        found: Located | None = _beside(root)
+    else:
+        bases = search_bases(root)
+        known = (layouts.CORPORA, *layouts.FALLBACKS)
+        found = next(filter(None, (locate(bases, split, tier, layout) for tier in known)), None)
     if found is None:
-        for name, list_folders in _FOLDER_LAYOUTS.items():
-            if layout in {"auto", name} and (table := list_folders(root, split)) is not None:
-                return Corpus(table, name)
-        raise _unknown_layout(root, layouts.CORPORA, "folders named bonafide and spoof, or a CSV")
+        return _list_folders(bases, split, layout)
 
-    table, format = read_table(found.list_file, formats.CLIP_LISTS, spoof_label)
+    candidates = formats.LABELLED_LISTS + formats.UNLABELLED_LISTS
+    table, format = read_table(found.list_file, candidates, spoof_label)
     table, subset = select_subset(table, subset, found.list_file)
-    if split is not None and (root.is_file() or "split" in table):
-        splits = table.get("split", pd.Series(layouts.WHOLE, table.index)).map(standard_split)
-        table = table[splits == choose_split(split, set(splits), found.list_file)]
-    folder = _absolute(audio_dir or found.audio_dir)
-    paths = audio_paths(folder, table.get("file", table["id"]), format.audio_suffix)
-    table = table.assign(path=paths)[check_audio(paths, missing_audio, found.list_file)]
     name = found.name if subset == "all" else f"{found.name}, subset {subset}"
+    if root.is_file() or "split" in table:
+        table, chosen = select_split(table, split, found.list_file)
+        name = name if chosen == layouts.WHOLE else f"{name} {chosen}"
+    names = table.get("file", table["id"])
+    paths = audio_paths(_audio_dirs(audio_dir, found), names, format.audio_suffix)
+    table = table.assign(path=paths)[check_audio(paths, missing_audio, found.list_file)]
     return Corpus(table.reset_index(drop=True), name)
 
 
@@ -92,7 +92,7 @@ def load_trials(
     split: str | None = None,
     *,
     layout: str = "auto",
-    audio_dir: str | os.PathLike[str] | None = None,
+    audio_dir: Folder | Sequence[Folder] | None = None,
     enrolment_file: str | os.PathLike[str] | None = None,
     missing_audio: MissingAudio = "raise",
 ) -> Trials:
@@ -101,17 +101,18 @@ def load_trials(
     Parameters
     ----------
     root : str or path-like
-        The corpus's folder or the one above it, or a trial list.
+        The corpus's folder or one up to two levels above it, or a trial list.
     split : {"dev", "eval", "O", "E", "H"}, default=None
         The letters are VoxCeleb1's. Leave it out for a trial list.
     layout : str, default="auto"
         Which corpus to read where ``root`` holds several.
-    audio_dir : str or path-like, default=None
+    audio_dir : str, path-like or a list of them, default=None
         Where the audio is, if not in its usual place or beside the list.
     enrolment_file : str or path-like, default=None
         Rows of a speaker and their comma-joined ids, in place of the corpus's own.
     missing_audio : {"raise", "drop", "keep"}, default="raise"
-        As for :func:`load_corpus`. "drop" also leaves out speakers whose enrolment is not whole.
+        What to do about listed files that are absent. "keep" allows them. "drop" warns, and also
+        leaves out speakers whose enrolment is not whole.
 
     Returns
     -------
@@ -121,18 +122,15 @@ def load_trials(
     """
     check_option("layout", layout, ["auto", *layouts.TRIALS])
     root = _absolute(root)
-    found = _locate(root, split, layouts.TRIALS, layout)
+    if root.is_file():
+        found: Located | None = _beside(root)
+    else:
+        found = locate(search_bases(root), split, layouts.TRIALS, layout)
     if found is None:
         raise _unknown_layout(root, layouts.TRIALS, "or a trial list")
     table, format = read_table(found.list_file, formats.TRIAL_LISTS)
-    folder = _absolute(audio_dir or found.audio_dir)
-    table["path"] = audio_paths(folder, table["id"], format.audio_suffix)
 
-    enrolled = {
-        name: [name]
-        for name in table["speaker"].unique()
-        if name.lower().endswith(layouts.AUDIO_SUFFIXES)
-    }
+    enrolled = {name: [name] for name in table["speaker"].unique() if layouts.is_audio(name)}
     for file in [enrolment_file] if enrolment_file else found.enrolment_files:
         rows, _ = read_table(file, [formats.ENROLMENT])
         enrolled |= dict(zip(rows["speaker"], rows["ids"].str.split(","), strict=True))
@@ -146,14 +144,13 @@ def load_trials(
             f"{len(unknown):,} of the {len(claimed):,} speakers in {found.list_file} are not "
             f"enrolled, such as {unknown[0]!r}. Pass enrolment_file, or missing_audio='keep'."
         )
-    enrolment = {
-        name: audio_paths(folder, enrolled[name], format.audio_suffix)
-        for name in claimed
-        if name in enrolled
-    }
+    enrolled = {name: enrolled[name] for name in claimed if name in enrolled}
 
-    paths = list({*table["path"], *(path for files in enrolment.values() for path in files)})
-    paths.sort()
+    ids = sorted({*table["id"], *(clip for clips in enrolled.values() for clip in clips)})
+    paths = audio_paths(_audio_dirs(audio_dir, found), ids, format.audio_suffix)
+    path_of = dict(zip(ids, paths, strict=True))
+    table["path"] = table["id"].map(path_of)
+    enrolment = {name: [path_of[clip] for clip in clips] for name, clips in enrolled.items()}
     kept = check_audio(paths, missing_audio, found.list_file)
     absent = {path for path, is_kept in zip(paths, kept, strict=True) if not is_kept}
     partial = {name for name, files in enrolment.items() if not absent.isdisjoint(files)}
@@ -162,10 +159,22 @@ def load_trials(
     return Trials(table.reset_index(drop=True), found.name, enrolment)
 
 
-def _locate(root: Path, split: object, known: layouts.Layouts, layout: str) -> Located | None:
-    if root.is_file():
-        return Located(root.name, root, root.parent, [])
-    return locate(root, split, known, layout)
+def _beside(list_file: Path) -> Located:
+    return Located(list_file.name, list_file, [list_file.parent], [])
+
+
+def _list_folders(bases: list[Path], split: str | None, layout: str) -> Corpus:
+    for name, list_clips in _FOLDER_LAYOUTS.items():
+        if layout in {"auto", name} and (corpus := list_clips(bases, split)) is not None:
+            return corpus
+    raise _unknown_layout(bases[0], layouts.CORPORA, "folders named bonafide and spoof, or a CSV")
+
+
+def _audio_dirs(audio_dir: Folder | Sequence[Folder] | None, found: Located) -> list[Path]:
+    if not audio_dir:
+        return found.audio_dirs
+    folders = [audio_dir] if isinstance(audio_dir, str | os.PathLike) else audio_dir
+    return [_absolute(folder) for folder in folders]
 
 
 def _absolute(path: str | os.PathLike[str]) -> Path:

@@ -1,15 +1,16 @@
-"""Find a corpus's files under a root, and check that its audio is there."""
+"""Find a known corpus's lists and audio folders under a root."""
 
+import filecmp
 import os
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
+from iwax._labels import label_meaning
+from iwax.datasets.layouts import WHOLE, Layouts
+from iwax.datasets.splits import choose_split
 
-from iwax._utils import check_option
-from iwax.datasets.layouts import SPLIT_NAMES, WHOLE, Layouts
+_MAX_DEPTH = 2
 
 
 class Located(NamedTuple):
@@ -17,98 +18,79 @@ class Located(NamedTuple):
 
     name: str
     list_file: Path
-    audio_dir: Path
+    audio_dirs: list[Path]
     enrolment_files: list[Path]
 
 
-def standard_split(split: object) -> str:
-    """Return our name for a split: "test" is "eval", and None is the whole."""
-    name = WHOLE if split is None else str(split).strip().lower()
-    return next((ours for ours, spellings in SPLIT_NAMES.items() if name in spellings), name)
+def is_hidden(name: str) -> bool:
+    """Tell whether a file or folder is one that the system or an archiver added."""
+    return name.startswith((".", "__MACOSX"))
 
 
-def choose_split(split: object, present: Iterable[str], source: object) -> str:
-    """Return which of the splits ``present`` is meant."""
-    wanted, present = standard_split(split), sorted(present)
-    if wanted in present:
-        return wanted
-    if len(present) == 1 and {wanted, *present} == {WHOLE, "eval"}:
-        return present[0]
-    remedy = (
-        "It has no splits: leave split out." if present == [WHOLE] else f"Use one of {present}."
-    )
-    raise ValueError(f"{source} has no split={split!r}. {remedy}")
+def subfolders(folder: Path) -> list[Path]:
+    """Return the folders directly in ``folder`` that can be read."""
+    with os.scandir(folder) as entries:
+        found = [Path(entry) for entry in entries if entry.is_dir() and not is_hidden(entry.name)]
+    return sorted(path for path in found if os.access(path, os.R_OK | os.X_OK))
 
 
 def search_bases(root: Path) -> list[Path]:
-    """Return the root and the folders directly in it: archives often unpack one level down."""
+    """Return the folders that an archive may have unpacked into, the nearest first."""
     if not root.is_dir():
         raise FileNotFoundError(f"{root} does not exist. Give the folder that you unpacked.")
-    with os.scandir(root) as entries:
-        return [root, *sorted(Path(entry) for entry in entries if entry.is_dir())]
+    bases, level = [root], [root]
+    for _ in range(_MAX_DEPTH):
+        level = [f for parent in level for f in subfolders(parent) if not label_meaning(f.name)]
+        bases += level
+    return bases
 
 
-def locate(root: Path, split: object, layouts: Layouts, layout: str) -> Located | None:
-    """Return the files of the one known corpus under ``root``, or None if there is none."""
-    bases = search_bases(root)
+def locate(bases: list[Path], split: object, layouts: Layouts, layout: str) -> Located | None:
+    """Return the files of the one known corpus nearest to ``bases[0]``, or None."""
+    root = bases[0]
     found = {
         name: lists
         for name, splits in layouts.items()
-        if layout in {"auto", name}
-        and (lists := {key: hits for key, s in splits.items() if (hits := _find(bases, s.lists))})
+        if layout in {"auto", name} or layout.startswith(f"{name}_")
+        if (lists := {key: hits for key, s in splits.items() if (hits := _find(bases, s.lists))})
     }
     if not found:
         return None
-    if len(found) > 1:
-        raise ValueError(f"{root} holds several corpora. Set layout to one of {list(found)}.")
-    ((name, lists),) = found.items()
-    key = choose_split(split, lists, f"{root} ({name})")
-    list_file, *others = lists[key]
-    if others:
-        raise ValueError(f"{root} holds both {list_file} and {others[0]}. Give the folder of one.")
+    depths = {
+        name: min(len(hits.bases[0].parts) for hits in lists.values())
+        for name, lists in found.items()
+    }
+    name, *rivals = (name for name in found if depths[name] == min(depths.values()))
+    if rivals:
+        raise ValueError(f"{root} holds several corpora. Set layout to one of {[name, *rivals]}.")
+    key = choose_split(split, found[name], f"{root} ({name})")
+    place, (home, *other_homes) = found[name][key]
+    list_file = home / place
+    for copy in (other / place for other in other_homes):
+        if not filecmp.cmp(list_file, copy, shallow=False):
+            raise ValueError(f"{root} holds both {list_file} and {copy}. Give the folder of one.")
     places = layouts[name][key]
-    audio_dirs = _find(bases, places.audio) or [root / place for place in places.audio]
+    if places.audio and home != root:  # the parts of a download lie further down than its list
+        bases = bases + search_bases(home)
+    audio_dirs = [base / part for part in places.audio for base in bases if (base / part).is_dir()]
     enrolment = [list_file.with_name(file) for file in places.enrolment]
     return Located(
         name if key == WHOLE else f"{name} {key}",
         list_file,
-        audio_dirs[0] if audio_dirs else list_file.parent,
+        audio_dirs or [home / places.audio[0] if places.audio else list_file.parent],
         [file for file in enrolment if file.is_file()],
     )
 
 
-def audio_paths(folder: Path, ids: Iterable[str], suffix: str) -> list[str]:
-    """Return the file of each id. An absolute path stays as it is."""
-    prefix = f"{folder}{os.sep}"
-    names = (name.replace("\\", "/") + suffix for name in ids)  # a list may come from Windows
-    return [name if name[:1] == "/" or name[1:3] == ":/" else prefix + name for name in names]
+class _Hits(NamedTuple):
+    place: str
+    bases: list[Path]
 
 
-def check_audio(paths: Sequence[str], missing_audio: str, source: object) -> np.ndarray:
-    """Return a mask of the paths to keep, after saying how many are absent."""
-    check_option("missing_audio", missing_audio, ["raise", "drop", "keep"])
-    if missing_audio == "keep":
-        return np.ones(len(paths), bool)
-    absent = [path for path in dict.fromkeys(paths) if not os.path.isfile(path)]  # noqa: PTH113
-    if absent:
-        total = len(set(paths))
-        summary = (
-            f"{len(absent):,} of the {total:,} audio files that {source} lists are absent "
-            f"({len(absent) / total:.1%}), such as {absent[0]}."
-        )
-        if missing_audio == "raise" or len(absent) == total:
-            raise FileNotFoundError(
-                f"{summary} Check the download, audio_dir and the names' letter case. Or set "
-                "missing_audio='drop' to use the rest, or 'keep' to read only the list."
-            )
-        warnings.warn(f"{summary} They are left out.", stacklevel=3)
-    gone = set(absent)
-    return np.array([path not in gone for path in paths])
-
-
-def _find(bases: list[Path], places: Iterable[str]) -> list[Path]:
-    """Return every copy of the first of ``places`` that exists. One in the root hides the rest."""
+def _find(bases: list[Path], places: Iterable[str]) -> _Hits | None:
+    """Return the nearest copies of the first of ``places`` that exists."""
     for place in places:
-        if hits := [base / place for base in bases if (base / place).exists()]:
-            return hits[:1] if hits[0] == bases[0] / place else hits
-    return []
+        if holders := [base for base in bases if (base / place).is_file()]:
+            depth = len(holders[0].parts)
+            return _Hits(place, [base for base in holders if len(base.parts) == depth])
+    return None

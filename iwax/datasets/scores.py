@@ -1,28 +1,29 @@
 """Read and write the official score files, where higher always means bona fide or target."""
 
 import os
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from iwax._files import writing_atomically
 from iwax._labels import BONAFIDE, SPOOF, TARGET, label_meaning
 from iwax._utils import check_option, check_scores
 from iwax.datasets.corpus import Corpus
-from iwax.datasets.formats import NO_VALUE, OFFICIAL_HEADER, SCORE_COLUMNS, SCORE_FILES
-from iwax.datasets.tables import read_table
+from iwax.datasets.formats import NO_VALUE, OFFICIAL_HEADER, SCORE_COLUMNS, SCORE_FILES, SCORE_LISTS
+from iwax.datasets.tables import escape_formulas, read_table
 
 
-def read_scores(file: str | os.PathLike[str]) -> pd.DataFrame:
-    """Read a score file of any official format, gzipped or not.
+def read_scores(file: str | os.PathLike[str], *, spoof_label: object = None) -> pd.DataFrame:
+    """Read a score file of any official format, or rows of id, score and label.
 
     Parameters
     ----------
     file : str or path-like
-        The file.
+        The file, gzipped or not.
+    spoof_label : str or int, default=None
+        The spoof class of a file whose labels do not say, such as 0 and 1.
 
     Returns
     -------
@@ -31,7 +32,7 @@ def read_scores(file: str | os.PathLike[str]) -> pd.DataFrame:
         ``score`` (a countermeasure's), ``asv_score`` and ``sasv_score``. Higher scores mean
         bona fide or target.
     """
-    return read_table(file, list(SCORE_FILES.values()))[0].reset_index(drop=True)
+    return read_table(file, SCORE_LISTS, spoof_label)[0].reset_index(drop=True)
 
 
 def write_scores(
@@ -46,10 +47,13 @@ def write_scores(
 ) -> None:
     """Write scores at full precision, turned so that higher means bona fide or target.
 
+    A name that a spreadsheet would run as a formula, such as "=1+1", gets an apostrophe in front,
+    which :func:`read_scores` and :func:`~iwax.metrics.evaluate` take off again.
+
     Parameters
     ----------
     file : str or path-like
-        It is replaced only once the new one is whole.
+        It is replaced only once the new one is whole. Its folder must exist.
     clips : Corpus, Trials or array-like of shape (n_clips,)
         What was scored. Plain ids will do for "asvspoof5" and "asvspoof2021".
     scores : array-like of shape (n_clips,)
@@ -94,11 +98,10 @@ def write_scores(
             f"{repeated.sum():,} ids are repeated, such as {table['id'][repeated].iloc[0]!r}. "
             "Score each clip once, or use a format for trials."
         )
-    path = Path(file).expanduser()
+    texts = {"id", "speaker", "attack"} & set(table)
+    table = table.assign(**{name: escape_formulas(table[name]) for name in texts})
     header = [OFFICIAL_HEADER[name] for name in layout.columns] if layout.has_header else False
-    with tempfile.TemporaryDirectory(dir=path.parent) as staging:
-        draft = Path(staging, path.name)
+    with writing_atomically(file) as draft:
         table.to_csv(
             draft, sep="\t" if header else " ", header=header, index=False, lineterminator="\n"
         )
-        draft.replace(path)

@@ -1,4 +1,4 @@
-"""Work out a table's format, separator and first row from its opening lines."""
+"""Work out a table's format, separator and first row from a sample of its lines."""
 
 import csv
 import re
@@ -6,20 +6,29 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from iwax._labels import label_meaning, trial_meaning
-from iwax.datasets.formats import HEADER_NAMES, SCORE_COLUMNS, Format
+from iwax.datasets.formats import HEADER_NAMES, NO_VALUE, SCORE_COLUMNS, Format
+from iwax.datasets.layouts import is_audio
 
 # A space stands for any run of white space. The comma is last: it may be a decimal mark.
 SEPARATORS = (" ", "\t", ";", "|", ",")
 
 _NUMBER = re.compile(r"[-+\u2212]?([\d.,]*\d[.,]?(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_FRACTION = re.compile(r"[-+]?\d*[.,]\d+(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBERED_ID = re.compile(r"(?=.*\d)[\w./\\-]+")
 _FITS: dict[str, Callable[[str], object]] = {
     "label": label_meaning,
     "trial": trial_meaning,
-    "same": lambda cell: cell in {"0", "1"},
+    "binary": lambda cell: cell in {"0", "1"},
     "gender": lambda cell: cell.upper() in {"F", "M"},
     "ids": lambda cell: all(re.search(r"\d", name) for name in cell.split(",")),
+    "file": is_audio,
+    "clip": lambda cell: is_audio(cell) or _NUMBERED_ID.fullmatch(cell),
+    "blank": lambda cell: cell == NO_VALUE,
     **dict.fromkeys(SCORE_COLUMNS, _NUMBER.fullmatch),
 }
+"""What a cell of each kind looks like."""
+
+Rows = list[list[str]]
 
 
 class Dialect(NamedTuple):
@@ -30,6 +39,8 @@ class Dialect(NamedTuple):
     columns: list[str]
     first_row: int
     """The index of the first line of data."""
+    doubtful: list[str]
+    """Lines above it that were taken for titles, but may be rows."""
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -42,47 +53,107 @@ def split_line(line: str, separator: str) -> list[str]:
     return cells
 
 
-def sniff(lines: list[str], formats: Sequence[Format]) -> Dialect | None:
-    """Return the reading that fits the lines best, or None if there is none."""
-    rows = {separator: [split_line(line, separator) for line in lines] for separator in SEPARATORS}
-    for number in range(len(lines)):
-        for separator in SEPARATORS[::-1]:  # white space last: names may hold spaces
-            columns = _name_columns(rows[separator][number])
-            for format in formats:
-                if format.has_header and set(format.columns) <= set(columns):
-                    return Dialect(format, separator, columns, number + 1)
+def sniff(head: list[str], later: list[str], formats: Sequence[Format]) -> Dialect | None:
+    """Return the reading that best fits a file's opening lines and some later ones, or None."""
+    rows = {sep: [split_line(line, sep) for line in head + later] for sep in SEPARATORS}
+    headed = [format for format in formats if format.has_header]
+    headerless = [format for format in formats if not format.has_header]
+    # One word, such as "file", makes a header of one column, and a title may hold it too.
+    return (
+        _find_header(rows, len(head), [f for f in headed if len(f.columns) > 1])
+        or _find_header(rows, len(head), [f for f in headed if len(f.columns) == 1])
+        or _match_by_position(rows, len(head), headerless)
+    )
 
+
+def _find_header(rows: dict[str, Rows], n_head: int, formats: list[Format]) -> Dialect | None:
+    for number in range(n_head):
+        for separator in SEPARATORS[::-1]:  # white space last: names may hold spaces
+            lines = rows[separator]
+            columns = _name_columns(lines[number])
+            format = next((f for f in formats if set(f.columns) <= set(columns)), None)
+            if format is None:
+                continue
+            if len(format.columns) == 1 and not _heads_clips(columns, lines[number + 1 :]):
+                continue
+            kinds = [name if name in format.columns else "" for name in columns]
+            kinds[columns.index("id")] = "clip"
+            for row in lines[:number]:
+                if _fit(row, kinds) == 1 and len(row) > 1:
+                    raise ValueError(
+                        f"its header is on line {number + 1}, below rows such as "
+                        f"{separator.join(row)!r}. Move the header to the top."
+                    )
+            return Dialect(format, separator, columns, number + 1, [])
+    return None
+
+
+def _heads_clips(columns: list[str], below: Rows) -> bool:
+    """Tell whether the lines below a would-be header have its width, and clips as their ids."""
+    below, place = [row for row in below if row], columns.index("id")
+    if not below or any(cell.endswith(SEPARATORS) for cell in below[0]):
+        return False
+    others = set(SEPARATORS[1:]) if len(columns) == 1 else set()
+    fitting = [
+        row
+        for row in below
+        if place < len(row) <= len(columns) and _FITS["clip"](row[place])
+        if others.isdisjoint(row[place])
+    ]
+    return 2 * len(fitting) > len(below)
+
+
+def _match_by_position(rows: dict[str, Rows], n_head: int, formats: list[Format]) -> Dialect | None:
     fits = {
-        (format, separator): [_fit(row, format) == 1 for row in rows[separator]]
+        (format, separator): [_fit(row, format.kinds) == 1 for row in rows[separator]]
         for format in formats
         for separator in SEPARATORS
-        if not format.has_header
     }
-    format, separator = best = max(fits, key=lambda reading: sum(fits[reading]))
-    if not any(fits[best]):
+    # Any line that ends in a file's name fits a bare list of ids, so that is the last resort.
+    wide = [reading for reading in fits if len(reading[0].columns) > 1]
+    wide = [reading for reading in wide if 2 * sum(fits[reading]) >= max(map(sum, fits.values()))]
+    format, separator = best = max(wide or fits, key=lambda reading: sum(fits[reading]))
+    if not any(fits[best][:n_head]):
         return None
     first_good = fits[best].index(True)
-    # A title is skipped, but a broken first row has to be reported like any other.
     example = rows[separator][first_good]
-    names = [cell for cell, name in zip(example, format.columns, strict=True) if name in _NAMES]
-    broken = (
-        number
-        for number, row in enumerate(rows[separator][:first_good])
-        if _fit(row, format) > 0 or _digit_shapes(names) & _digit_shapes(row)
-    )
-    return Dialect(format, separator, format.columns, next(broken, first_good))
+    doubtful: list[str] = []
+    for number, row in enumerate(rows[separator][:first_good]):
+        if not row or row[0].startswith("#"):
+            continue
+        if _is_broken_row(row, example, format):  # it has to be reported like any other
+            return Dialect(format, separator, format.columns, number, doubtful)
+        if _may_be_a_row(row, format):
+            doubtful.append(separator.join(row))
+    return Dialect(format, separator, format.columns, first_good, doubtful)
 
 
-_NAMES = ("id", "speaker")
+def _is_broken_row(row: list[str], example: list[str], format: Format) -> bool:
+    cells = dict(zip(format.columns, example, strict=True))
+    names = [cells[name] for name in ("id", "speaker") if name in cells]
+    shares_a_shape = not _digit_shapes(names).isdisjoint(_digit_shapes(row))
+    return shares_a_shape or _fit(row, format.kinds) > 0 or any(map(is_audio, row))
 
 
-def _fit(row: list[str], format: Format) -> float:
-    """Return the share of the format's recognisable columns that look right in this row."""
-    if len(row) != len(format.columns) or any(cell.endswith(SEPARATORS) for cell in row):
+def _may_be_a_row(row: list[str], format: Format) -> bool:
+    """Tell whether a line that is no header has a row's width or last cell, or is a lone id."""
+    if len(row) > 1 and not HEADER_NAMES.keys().isdisjoint(_name_columns(row)):
+        return False
+    is_one_word = len(row) == 1 and " " not in row[0]
+    return is_one_word or len(row) == len(format.columns) or _ends_well(row, format)
+
+
+def _ends_well(row: list[str], format: Format) -> bool:
+    return format.kinds[-1] in _FITS and _fit(row[-1:], format.kinds[-1:]) == 1
+
+
+def _fit(row: list[str], kinds: list[str]) -> float:
+    """Return the share of the recognisable kinds of cell that look right in this row."""
+    if len(row) != len(kinds) or any(cell.endswith(SEPARATORS) for cell in row):
         return 0
-    checks = [
-        _FITS[name](cell) for name, cell in zip(format.columns, row, strict=True) if name in _FITS
-    ]
+    if "id" in kinds and _FRACTION.fullmatch(row[kinds.index("id")]):  # a score is no id
+        return 0
+    checks = [_FITS[kind](cell) for kind, cell in zip(kinds, row, strict=True) if kind in _FITS]
     return sum(map(bool, checks)) / len(checks)
 
 

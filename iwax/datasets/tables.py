@@ -5,9 +5,10 @@ import gzip
 import io
 import os
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -21,36 +22,46 @@ MAX_BYTES = 2**30
 _NEVER_EMPTY = ("id", "label", "trial", "same", "subset", "sasv_score")
 _SNIFFED_LINES = 60
 _SNIFFED_CHARACTERS = 100_000
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|eer):?", re.IGNORECASE)
+_FORMULA = re.compile(r"'*[=+@-].")  # with any apostrophes, so that escaping can be undone
+_ESCAPED_FORMULA = re.compile(rf"^'(?={_FORMULA.pattern})")
 
 
 def read_table(
-    file: str | os.PathLike[str], candidates: Sequence[Format], spoof_label: Any = None
+    file: str | os.PathLike[str],
+    candidates: Sequence[Format],
+    spoof_label: object = None,
+    *,
+    may_use_words: bool = False,
 ) -> tuple[pd.DataFrame, Format]:
-    """Return a file's rows under our column names and label words, and the format it has."""
+    """Return a file's rows under our column names and label words, and the format it has.
+
+    With ``may_use_words``, ``spoof_label`` may be meant for another file, and need not occur.
+    """
     path = Path(file).expanduser()
     text = _read_text(path)
     if formats.ENROLMENT in candidates:  # its last field is a list, however that was saved
         rows = (re.findall(r'[^\s,;|"]+', line) for line in text.split("\n"))
         text = "\n".join(" ".join([*row[:1], ",".join(row[1:])]) for row in rows)
-    lines = text[:_SNIFFED_CHARACTERS].split("\n")[:_SNIFFED_LINES]
-    dialect = sniff(lines, candidates)
-    if dialect is None:
-        first = next((line[:120] for line in lines if line.strip()), "")
-        expected = "".join(
-            f"\n  {f.name}: {'a header with ' * f.has_header}{', '.join(f.columns)}"
-            for f in candidates
-        )
-        raise ValueError(
-            f"{path} has unknown columns or label words, or none: it starts with {first!r}. "
-            f"Labels are bonafide or spoof; trials are target, nontarget or spoof. "
-            f"Use one of:{expected}"
-        )
+    head, later = _sample_lines(text)
     try:
-        table = _parse(text, dialect, lines)
-        _convert(table, dialect.format, spoof_label)
+        dialect = sniff(head, later, candidates) or _refuse_format(head, candidates)
+        table = _parse(text, dialect, head)
+        _convert(table, dialect.format, spoof_label, may_use_words)
     except ValueError as error:
         raise ValueError(f"{path}: {str(error).strip()}") from None
+    if dialect.doubtful:
+        warnings.warn(
+            f"{path}: {len(dialect.doubtful)} line(s) above the first row were skipped as titles, "
+            f"such as {dialect.doubtful[0][:120]!r}. Mend any that is a row, or start it with #.",
+            stacklevel=3,
+        )
     return table, dialect.format
+
+
+def escape_formulas(names: pd.Series) -> list[str]:
+    """Put an apostrophe before names that a spreadsheet would run. Reading takes it off again."""
+    return [f"'{name}" if _FORMULA.match(name) else name for name in map(str, names.tolist())]
 
 
 def select_subset(table: pd.DataFrame, subset: str, source: object) -> tuple[pd.DataFrame, str]:
@@ -60,7 +71,8 @@ def select_subset(table: pd.DataFrame, subset: str, source: object) -> tuple[pd.
     present = sorted(table["subset"].unique()) if "subset" in table else []
     if subset not in present:
         raise ValueError(f"{source} has no subset={subset!r}. Use one of {[*present, 'all']}.")
-    return table[table["subset"] == subset], subset
+    # Rows without a subset are those of other corpora, joined to this one.
+    return table[table["subset"].isin([subset, NO_VALUE])], subset
 
 
 def refuse_rows(bad: Any, cells: pd.Series, problem: str, remedy: str) -> None:
@@ -89,8 +101,28 @@ def _read_text(path: Path) -> str:
     return text
 
 
+def _sample_lines(text: str) -> tuple[list[str], list[str]]:
+    """Return the opening lines, and some from the rest: a sorted file opens with one class."""
+    head = text[:_SNIFFED_CHARACTERS].split("\n")[:_SNIFFED_LINES]
+    rest = range(sum(len(line) + 1 for line in head) - 1, len(text))
+    starts = rest[:: len(rest) // _SNIFFED_LINES + 1]
+    pieces = (text[start : start + 2000].split("\n") for start in starts)
+    return head, list(dict.fromkeys(lines[1] for lines in pieces if len(lines) > 2))
+
+
+def _refuse_format(head: list[str], candidates: Sequence[Format]) -> NoReturn:
+    first = next((line[:120] for line in head if line.strip()), "")
+    expected = dict.fromkeys(
+        f"\n  {f.name}: {'a header with ' * f.has_header}{', '.join(f.columns)}" for f in candidates
+    )
+    raise ValueError(
+        f"it has unknown columns or label words, or none: it starts with {first!r}. Labels are "
+        f"bonafide or spoof; trials are target, nontarget or spoof. Use one of:{''.join(expected)}"
+    )
+
+
 def _parse(text: str, dialect: Dialect, lines: list[str]) -> pd.DataFrame:
-    format, separator, columns, first_row = dialect
+    format, separator, columns, first_row, _ = dialect
     if len(set(columns)) < len(columns):
         raise ValueError(f"its header names a column twice: {columns}. Keep one of each.")
     body = text[sum(len(line) + 1 for line in lines[:first_row]) :]
@@ -127,18 +159,23 @@ def _parse(text: str, dialect: Dialect, lines: list[str]) -> pd.DataFrame:
     remedy = f"Each needs {', '.join(columns)}, separated by {separator!r}."
     refuse_rows(ragged, table[columns[0]], "missing or extra fields", remedy)
     if '"' in body:
+        n_gaps = len(columns) - 1
         holds_a_row = np.frompyfunc(
-            lambda cell: cell.partition("\n")[2].count(separator) >= len(columns) - 1, 1, 1
+            lambda cell: "\n" in cell and cell.partition("\n")[2].count(separator) >= n_gaps, 1, 1
         )
         merged = holds_a_row(table.to_numpy()).astype(bool).any(axis=1)
         refuse_rows(merged, table[columns[0]], "a quote that swallows later rows", "Close it.")
+    if "'" in body and not set(SCORE_COLUMNS).isdisjoint(format.columns):
+        for name in {"id", "speaker", "attack"} & set(columns):
+            table[name] = table[name].str.replace(_ESCAPED_FORMULA, "", regex=True)
     return table
 
 
-def _convert(table: pd.DataFrame, format: Format, spoof_label: Any) -> None:
+def _convert(table: pd.DataFrame, format: Format, spoof_label: object, may_use_words: bool) -> None:
     """Turn cells into numbers and our own words, in place."""
     for name in set(SCORE_COLUMNS) & set(format.columns):
-        if (table[name] == NO_VALUE).all() and format.columns[-1] != name:
+        is_a_part = name != "sasv_score" and "sasv_score" in format.columns
+        if is_a_part and (table[name] == NO_VALUE).all():
             del table[name]  # a track 2 system with one score
         else:
             table[name] = _to_scores(table[name])
@@ -150,13 +187,19 @@ def _convert(table: pd.DataFrame, format: Format, spoof_label: Any) -> None:
     if format is formats.CM_SPOOFCELEB:
         table["label"] = _to_words(table["attack"], _spoofceleb_meaning, "Add a label column.")
     elif "label" in format.columns:
-        table["label"] = _to_labels(table["label"], spoof_label)
+        table["label"] = _to_labels(table["label"], spoof_label, may_use_words)
+    elif format in formats.UNLABELLED_LISTS:
+        _check_unlabelled(table, spoof_label)
+    if "speaker" in table:
+        table.loc[table["speaker"] == "", "speaker"] = NO_VALUE
     if "subset" in format.columns:
         table["subset"] = _map_distinct(table["subset"], lambda s: s.lower().removesuffix("_track"))
     classes = "trial" if "trial" in format.columns else "label"
     if "attack" in table and (classes in format.columns or format is formats.CM_SPOOFCELEB):
         table.loc[(table[classes] != SPOOF) | (table["attack"] == ""), "attack"] = NO_VALUE
 
+    if "id" in table and _SUMMARY.fullmatch(last := table["id"].iloc[-1]):
+        raise ValueError(f"line {table.index[-1]}, {last!r}, is a summary, not a clip. Remove it.")
     names = [name for name in ("id", "speaker") if name in table]
     if names[:1] == ["id"] and not {"trial", "same", "asv_score", "sasv_score"} & set(
         format.columns
@@ -179,18 +222,35 @@ def _to_scores(cells: pd.Series) -> np.ndarray:
     return scores
 
 
-def _to_labels(cells: pd.Series, spoof_label: Any) -> pd.Series:
-    if spoof_label is None:
+def _to_labels(cells: pd.Series, spoof_label: object, may_use_words: bool) -> pd.Series:
+    words, named = _map_distinct(cells, str.lower), str(spoof_label).lower()
+    counts = words.value_counts()
+    if spoof_label is None or (may_use_words and named not in counts):
         remedy = "Use bonafide and spoof, or say which label is spoof with spoof_label."
         return _to_words(cells, label_meaning, remedy)
-    words = _map_distinct(cells, str.lower)
-    is_spoof, counts = words == str(spoof_label).lower(), words.value_counts()
-    if len(counts) > 1 + is_spoof.any():
+    if named not in counts or len(counts) > 2:
         raise ValueError(
-            f"its labels must be spoof_label={spoof_label!r} and one other, "
-            f"but are {counts.head().to_dict()}."
+            f"its labels must be spoof_label={spoof_label!r} and at most one other, but are "
+            f"{counts.head().to_dict()}. Spell spoof_label as the file does, or leave it out and "
+            "write the labels as bonafide and spoof."
         )
-    return is_spoof.map({True: SPOOF, False: BONAFIDE}).astype(object)
+    labels = {word: SPOOF if word == named else BONAFIDE for word in counts.index}
+    for word, label in labels.items():
+        if label_meaning(word) not in {label, None}:
+            raise ValueError(f"spoof_label={spoof_label!r} would make {word!r} {label}. Check it.")
+    return _map_distinct(words, labels.get)
+
+
+def _check_unlabelled(table: pd.DataFrame, spoof_label: object) -> None:
+    """Raise if a list that was read without labels seems to have some."""
+    for name, cells in table.items():
+        if name != "id" and all(map(label_meaning, cells.unique())):
+            raise ValueError(f"its column {name!r} seems to hold the labels. Name it 'label'.")
+    if spoof_label is not None:
+        raise ValueError(
+            f"spoof_label={spoof_label!r} needs labels, but its columns are {list(table)}. "
+            "Name one 'label'."
+        )
 
 
 def _to_words(cells: pd.Series, meaning: Callable[[str], str | None], remedy: str) -> pd.Series:

@@ -135,7 +135,7 @@ def evaluate(
     Parameters
     ----------
     score_file : str or path-like
-        In any official format, so higher for bona fide or target.
+        In any official format, or rows of id, score and label. Higher is bona fide or target.
     key_file : str, path-like, Corpus or Trials, default=None
         Any protocol, key file or labelled CSV. Not needed if the score file holds labels.
     subset : {"eval", "progress", "hidden", "all"}, default="eval"
@@ -144,11 +144,11 @@ def evaluate(
         The organisers' verifier scores, for a countermeasure's t-DCF and t-EER. Only 2021's
         need keys.
     spoof_label : str or int, default=None
-        The spoof class of a CSV whose labels do not say, such as 0 and 1.
+        The spoof class of a file whose labels do not say, such as 0 and 1.
     costs : str or Costs, default="asvspoof5"
         A name in :data:`COSTS`, or your own.
     ties : {"correct", "official"}, default="correct"
-        As for :func:`equal_error_rate`.
+        Whether a threshold may part equal scores, as it does in the official scorers.
 
     Returns
     -------
@@ -190,8 +190,8 @@ def _read_trials(
     score_file: File, key_file: File | Corpus | None, subset: str, spoof_label: Any
 ) -> tuple[pd.DataFrame, str, str]:
     """Return the labelled scores, the protocol's name, and the subset that they are of."""
-    scores, format = read_table(score_file, list(formats.SCORE_FILES.values()))
-    is_trials = format.columns[-1] != "score"
+    scores, format = read_table(score_file, formats.SCORE_LISTS, spoof_label, may_use_words=True)
+    is_trials = not {"asv_score", "sasv_score"}.isdisjoint(format.columns)
     class_column = "trial" if is_trials else "label"
     if key_file is None:
         if class_column not in format.columns:
@@ -202,8 +202,8 @@ def _read_trials(
     if isinstance(key_file, Corpus):
         keys, protocol = key_file.table, key_file.name
     else:
-        lists = formats.TRIAL_LISTS if is_trials else formats.CLIP_LISTS
-        keys, key_format = read_table(key_file, lists, spoof_label)
+        lists = formats.TRIAL_LISTS if is_trials else formats.LABELLED_LISTS
+        keys, key_format = read_table(key_file, lists, spoof_label, may_use_words=True)
         protocol = f"{Path(key_file).name} ({key_format.name})"
     if class_column not in keys or "id" not in scores:
         raise ValueError(

@@ -168,14 +168,18 @@ def test_nothing_is_guessed(tmp_path):
             "flac_D",
             {
                 "ASVspoof5.dev.track_2.trial.tsv": "S1 D_2 F bonafide target",
-                "ASVspoof5.dev.track_2.enroll.tsv": 'Our enrolment\r\nS1;"D_1"\r\nS2;"D_8,D_9"',
+                "ASVspoof5.dev.track_2.enroll.tsv": '# Our enrolment\r\nS1;"D_1"\r\nS2;"D_8,D_9"',
             },
             "S1",
         ),
         (
             "eval",
             "flac/evaluation",
-            {"protocol/sasv_evaluation_evaluation_protocol.csv": "a,b,c\nD_1.flac,D_2.flac,target"},
+            {
+                "protocol/sasv_evaluation_evaluation_protocol.csv": (
+                    "enrol,test,key\nD_1.flac,D_2.flac,target"
+                )
+            },
             "D_1.flac",
         ),
         ("O", "wav", {"veri_test2.txt": "1 D_1.flac D_2.flac", "veri_test.txt": "x"}, "D_1.flac"),
@@ -209,3 +213,164 @@ def test_official_2019_trials(real_data):
     subset = load_trials(real_data / "LA", "dev")
     assert len(subset) == 780
     assert all(sum(Path(p).is_file() for p in paths) == 3 for paths in subset.enrolment.values())
+
+
+def audio(*names):
+    return dict.fromkeys(names, "")
+
+
+def load_list(tmp_path, text, *args, **options):
+    file = lay_out(tmp_path, {"list.csv": text}) / "list.csv"
+    return load_corpus(file, *args, **{"missing_audio": "keep"} | options)
+
+
+@pytest.fixture(params=["list", "folders"])
+def with_splits(request, tmp_path):
+    """Return a function that makes a corpus with one spoof in each split, named after it."""
+
+    def make(*splits):
+        if request.param == "folders":
+            return lay_out(tmp_path, audio(*(f"{name}/fake/{name}.wav" for name in splits)))
+        rows = "".join(f"{name}.wav,fake,{name}\n" for name in splits)
+        files = {"list.csv": f"path,label,split\n{rows}"} | audio(*(f"{n}.wav" for n in splits))
+        return lay_out(tmp_path, files) / "list.csv"
+
+    return make
+
+
+def stems(corpus):
+    return [Path(path).stem for path in corpus.paths]
+
+
+def test_similar_splits_stay_apart_where_both_exist(with_splits):
+    root = with_splits("dev", "eval", "test", "val")
+    for name in ("dev", "eval", "test", "val"):
+        assert stems(load_corpus(root, name)) == [name]
+    assert stems(load_corpus(root, "Validation")) == ["val"]
+    assert len(set(load_corpus(root, "all").ids)) == 4
+    with pytest.raises(ValueError, match=r"several splits.*'dev', 'eval', 'test', 'val'"):
+        load_corpus(root)
+
+
+def test_a_split_stands_in_for_its_absent_twin(with_splits):
+    root = with_splits("testing", "valid")
+    assert stems(load_corpus(root, "eval")) + stems(load_corpus(root, "dev")) == [
+        "testing",
+        "valid",
+    ]
+
+
+@pytest.mark.parametrize("split", [None, "test"])
+def test_clips_in_no_split_are_counted(tmp_path, split):
+    message = r"1 of the 2 clips .* in no split, such as 'real/a\.wav'"
+    with pytest.raises(ValueError, match=message):
+        load_corpus(lay_out(tmp_path, audio("real/a.wav", "test/fake/b.wav")), split)
+    with pytest.raises(ValueError, match=message):
+        load_list(tmp_path, "path,label,split\nreal/a.wav,real,\nb.wav,fake,test", split)
+
+
+def test_clips_of_a_mistyped_split_are_counted(with_splits):
+    root = with_splits("train", "trian", "test")
+    with pytest.warns(UserWarning, match=r"1 of the 3 clips .* mistyped: \{'trian': 1\}"):
+        assert stems(load_corpus(root, "train")) == ["train"]
+
+
+def test_a_split_may_be_spelt_in_several_ways(tmp_path):
+    rows = "path,label,split\na,real,train\nb,fake,Train.\nc,fake,training\n"
+    assert len(load_list(tmp_path, rows)) == len(load_list(tmp_path, rows, "train")) == 3
+
+
+@pytest.mark.parametrize("above", ["", "archive/", "download/archive/"])
+def test_class_folders_hold_whatever_plays(tmp_path, above):
+    suffixes = ["3gp", "aifc", "amr", "avi", "flv", "gsm", "mkv", "MOV", "mpg", "wma"]
+    names = ["fake/en/tts/a.wav", *(f"original/a.{suffix}" for suffix in suffixes)]
+    corpus = load_corpus(lay_out(tmp_path, audio(*(above + name for name in names))))
+    assert dict(zip(corpus.ids, corpus.labels, strict=True)) == {
+        name: "spoof" if "fake" in name else "bonafide" for name in names
+    }
+
+
+def test_files_of_unknown_kinds_are_counted(tmp_path):
+    lay_out(tmp_path, audio("real/a.wav", "real/a.txt", "real/b.xyz", "fake/c", "LICENSE"))
+    with pytest.warns(UserWarning, match=r"2 files .* left out.*'\.xyz': 1"):
+        assert len(load_corpus(tmp_path)) == 1
+
+
+def test_an_unlabelled_split_does_not_block_the_others(tmp_path):
+    lay_out(tmp_path, audio("x/train/real/a.wav", "x/test/b.wav"))
+    assert load_corpus(tmp_path, "train").ids.tolist() == ["real/a.wav"]
+    with pytest.raises(ValueError, match="in no folder named for a class"):
+        load_corpus(tmp_path, "test")
+
+
+@pytest.mark.parametrize(
+    ("names", "split", "message"),
+    [
+        (["original/real/a.wav", "original/fake/b.wav"], None, r"both, such as original/fake/b"),
+        (["v1/train/real/a.wav", "v2/train/real/a.wav"], "train", "both v1/train and v2/train"),
+        (["en/real/a.wav", "de/real/a.wav"], None, r"several splits.*'de', 'en'"),
+    ],
+)
+def test_ambiguous_folders_are_refused(tmp_path, names, split, message):
+    with pytest.raises(ValueError, match=message):
+        load_corpus(lay_out(tmp_path, audio(*names)), split)
+
+
+@pytest.mark.parametrize(
+    ("labels", "spoof_label"),
+    [("fake fake", "spoof"), ("spoof spoof", 1), ("1.0 1.0", 1), ("real x", "real"), ("1 fake", 1)],
+)
+def test_a_spoof_label_must_occur_and_agree_with_the_words(tmp_path, labels, spoof_label):
+    rows = "path,label\na.wav,{}\nb.wav,{}\n".format(*labels.split())
+    with pytest.raises(ValueError, match=f"spoof_label={spoof_label!r}"):
+        load_list(tmp_path, rows, spoof_label=spoof_label)
+
+
+@pytest.mark.parametrize("above", ["", "download/", "data/download/"])
+@pytest.mark.parametrize("keys", ["keys/DF/CM", "keys/CM"])
+def test_audio_in_several_parts_with_other_suffixes(tmp_path, above, keys):
+    rows = "".join(f"S1 DF_E_{n} nocodec asvspoof A14 spoof notrim eval\n" for n in range(3))
+    files = [
+        f"{above}ASVspoof2021_DF_eval_part0{n}/ASVspoof2021_DF_eval/flac/DF_E_{n}.{suffix}"
+        for n, suffix in enumerate(["flac", "wav", "FLAC"])
+    ]
+    lay_out(tmp_path, {f"{above}{keys}/trial_metadata.txt": rows} | audio(*files))
+    for layout in ("auto", "asvspoof2021_df"):
+        corpus = load_corpus(tmp_path, layout=layout)
+        assert corpus.paths.tolist() == [str(tmp_path / name) for name in files]
+
+
+def test_voxceleb_audio_in_two_parts(tmp_path):
+    files = ["vox1_dev_wav/wav/id1/v/1.m4a", "vox1_test_wav/wav/id2/v/1.m4a"]
+    lay_out(tmp_path, {"list_test_all2.txt": "0 id1/v/1.wav id2/v/1.wav"} | audio(*files))
+    trials = load_trials(tmp_path, "E")
+    assert [*trials.enrolment["id1/v/1.wav"], *trials.paths] == [str(tmp_path / f) for f in files]
+
+
+def test_one_file_never_passes_for_another(tmp_path):
+    lay_out(tmp_path, {"x/a.wav": "1", "x/b.mp3": "", "y/a.wav": "22"})
+    rows, folders = "a.wav real\nb.wav fake\n", [tmp_path / "x", tmp_path / "y"]
+    with pytest.raises(FileNotFoundError, match=r"1 of the 2 .*b\.wav"):
+        load_list(tmp_path, rows, audio_dir=folders[0], missing_audio="raise")
+    with pytest.raises(ValueError, match=r"could be .*x/a\.wav or .*y/a\.wav"):
+        load_list(tmp_path, rows, audio_dir=folders)
+
+
+def test_the_2021_audio_loads_without_its_keys(tmp_path):
+    listed = {"ASVspoof2021_PA_eval/ASVspoof2021.PA.cm.eval.trl.txt": "D_1\nD_2\n"}
+    corpus = load_corpus(lay_out(tmp_path, with_audio("ASVspoof2021_PA_eval/flac", listed)))
+    assert repr(corpus) == "Corpus(asvspoof2021_pa eval: 2 unlabelled)"
+    with pytest.raises(ValueError, match="has no labels"):
+        corpus.labels  # noqa: B018
+    keys = "S1 D_1 R1 M2 D1 - - - - bonafide notrim eval\n"
+    keys += "S1 D_2 R1 M2 d1 r2 m2 s2 c2 spoof notrim eval"
+    lay_out(tmp_path, {"more/PA-keys-full/keys/PA/CM/trial_metadata.txt": keys})
+    labelled = load_corpus(tmp_path)
+    assert labelled.labels.tolist() == ["bonafide", "spoof"]
+    assert labelled.paths.tolist() == corpus.paths.tolist()
+
+
+def test_a_real_list_keeps_its_other_columns(real_data):
+    corpus = load_corpus(real_data / "wild" / "clips.csv")
+    assert Counter(corpus.labels) == {"bonafide": 842, "spoof": 922}
+    assert {"kind", "source", "language", "original_path"} <= set(corpus.table)

@@ -1,7 +1,7 @@
 """Files as people really save them."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from iwax.datasets import load_corpus, read_scores
@@ -71,7 +71,10 @@ def test_ids_stay_text(file):
     [
         (b"", "or none"),
         (b"path,label\n", "no rows"),
-        (b"path,kind\na.wav,spoof\n", "unknown columns.*'path,kind'"),
+        (b"path,kind\na.wav,spoof\n", "'kind' seems to hold the labels"),
+        (b"name,kind\na.wav,tts\n", "unknown columns.*'name,kind'"),
+        (b"a.wav 1\nb.wav 0\n", "'1' on line 1.*spoof_label"),
+        (b"a.wav reel\nb.wav fake\n", "'reel' on line 1"),
         (b"path,label\na.wav,1\nb.wav,0\n", "2 of 2 rows .* '1' on line 2.*spoof_label"),
         (b"path,label\na.wav,spoof\n\nb.wav,spof\n", "1 of 2 rows .* 'spof' on line 4"),
         (b"path,label\na.wav,spoof\nb.wav\n", "missing or extra fields.*'b.wav' on line 3"),
@@ -95,4 +98,85 @@ def test_errors_name_the_file_and_the_cause(file, content, message):
 @pytest.mark.parametrize("other", ["split", "trial"])
 def test_a_users_own_columns_drop_and_change_nothing(file, other):
     file.write_text(f"path,label,attack,subset,{other}\na,spoof,x,eval,1\nb,spoof,y,train,2\n")
-    assert load_corpus(file, missing_audio="keep").attacks.tolist() == ["x", "y"]
+    assert load_corpus(file, "all", missing_audio="keep").attacks.tolist() == ["x", "y"]
+
+
+@pytest.mark.parametrize(
+    "row", ["{id} {word}", "{word} {id}", "{id} {word} 1", "{id} ann {word}", "{id} {number}"]
+)
+@settings(max_examples=12)
+@given(data=st.data())
+def test_lists_without_a_header(file, row, data):
+    clips = [("a.wav", "genuine", 0), ("b.wav", "fake", 1), ("c.wav", "fake", 1)]
+    rows = [row.format(id=name, word=word, number=n).split() for name, word, n in clips]
+    file.write_bytes(data.draw(saved(rows)))
+    corpus = load_corpus(file, missing_audio="keep", spoof_label=1 if "number" in row else None)
+    assert [name.lower() for name in corpus.ids] == ["a.wav", "b.wav", "c.wav"]
+    assert corpus.labels.tolist() == ["bonafide", "spoof", "spoof"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "fake news.wav\nb.wav\nc.wav",
+        "File\nfake news.wav\nb.wav\nc.wav",
+        "Audio for today\nspeaker;path\nann;fake news.wav\nbo;b.wav\n;c.wav",
+    ],
+)
+def test_lists_without_labels(file, text):
+    file.write_text(text)
+    corpus = load_corpus(file, missing_audio="keep")
+    assert corpus.ids.tolist() == ["fake news.wav", "b.wav", "c.wav"]
+    assert [clip.label for clip in corpus] == ["-"] * 3
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1)])
+@pytest.mark.parametrize("labels", [("real", "spoof"), ("0", "1")])
+@settings(max_examples=12)
+@given(data=st.data(), has_header=st.booleans())
+def test_scores_with_labels(file, order, labels, data, has_header):
+    rows = [["utt", "score", "label"]] * has_header
+    rows += [["U_1", "0.5", labels[0]], ["U_2", "-2.5", labels[1]]]
+    file.write_bytes(data.draw(saved([[row[place] for place in order] for row in rows])))
+    table = read_scores(file, spoof_label=labels[1])[["id", "score", "label"]]
+    assert table.to_numpy().tolist() == [["U_1", 0.5, "bonafide"], ["U_2", -2.5, "spoof"]]
+
+
+def test_a_sorted_file_is_not_judged_by_its_opening(file):
+    file.write_text("A07 spoof 1.5\n" * 200 + "bonafide target 2.5\n" * 20)
+    assert list(read_scores(file)) == ["attack", "trial", "asv_score"]
+
+
+@pytest.mark.parametrize(
+    ("first", "message"),
+    [
+        ("my call.wav 0.9", "missing or extra fields.*line 1"),
+        ("alice.wav ERROR", "'ERROR' on line 1"),
+        ("alice.wav", "missing or extra fields.*line 1"),
+        ("alice.wav 0.9\nfile score", r"header is on line 2, below rows such as 'alice\.wav 0\.9'"),
+    ],
+)
+def test_bad_leading_rows_are_no_titles(file, first, message):
+    file.write_text(f"{first}\ncarol.wav 0.5\ndave.wav 0.1\n")
+    with pytest.raises(ValueError, match=message):
+        read_scores(file)
+
+
+@pytest.mark.parametrize("first", ["alice ERROR", "alice", "my call 0.9"])
+def test_titles_that_may_be_rows_are_counted(file, first):
+    file.write_text(f"{first}\ncarol 0.5\ndave 0.1\n")
+    with pytest.warns(UserWarning, match=f"1 line.* skipped as titles, such as '{first}'"):
+        assert len(read_scores(file)) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("U_1 0.5\nU_2 1.5\nTotal 2.0\n", "line 3, 'Total', is a summary"),
+        ("U_1 0.9 0.1\nU_2 0.2 0.8\n", "unknown columns"),
+    ],
+)
+def test_other_numbers_do_not_pass_for_scores(file, text, message):
+    file.write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read_scores(file)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from iwax.datasets import load_corpus, load_trials, read_scores, write_scores
+from iwax.datasets import Corpus, load_corpus, load_trials, read_scores, write_scores
 from iwax.metrics import evaluate
 
 KEYS_2021 = """\
@@ -134,3 +134,32 @@ def test_a_users_table_can_have_ids_beside_paths(write, tmp_path):
     keys = write("keys.csv", "ID,path,label,asv-label\n7,a.wav,real,target\n8,b.wav,fake,spoof\n")
     assert load_corpus(keys, missing_audio="keep").paths[1] == str(tmp_path / "b.wav")
     assert evaluate(write("scores.txt", "8 0.1\n7 0.9\n"), keys)["eer"] == 0
+
+
+@pytest.mark.parametrize(("labels", "spoof_label"), [(("real", "fake"), None), ((1, 0), 0)])
+def test_rows_of_id_score_and_label_need_no_keys(write, labels, spoof_label):
+    scores = [0.9, 0.8, 0.7, 0.3, 0.6, 0.2, 0.1, 0.05]
+    file = write("s.txt", "".join(f"U_{i} {s} {labels[i // 4]}\n" for i, s in enumerate(scores)))
+    assert evaluate(file, spoof_label=spoof_label)["eer"] == 0.25
+    keys = write("keys.txt", "".join(f"U_{i} {i // 4 ^ 1}\n" for i in range(8)))
+    assert evaluate(file, keys, spoof_label=0)["eer"] == 0.25
+
+
+@pytest.mark.parametrize("format", ["asvspoof5", "asvspoof2021"])
+def test_ids_never_become_formulas_and_read_back_whole(tmp_path, format):
+    ids, file = ["=1+1", "+44.wav", "-x", "@a", "'=b", "'c", "my call.wav"], tmp_path / "s.tsv"
+    write_scores(file, ids, np.arange(7), pos_label="bonafide", format=format)
+    assert not any(line.startswith(tuple("=+-@")) for line in file.read_text().splitlines())
+    assert read_scores(file)["id"].tolist() == ids
+
+
+def test_an_absent_folder_is_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"s\.tsv.* folder .*out"):
+        write_scores(tmp_path / "out" / "s.tsv", ["a"], [1], pos_label="spoof")
+
+
+def test_a_joined_corpus_is_scored_whole(write, tmp_path):
+    lists = write("keys.txt", KEYS_2021), write("own.txt", "a.wav real\nb.wav fake\n")
+    joined = Corpus.concat(load_corpus(file, missing_audio="keep") for file in lists)
+    write_scores(tmp_path / "s.tsv", joined, np.arange(6), pos_label="spoof")
+    assert evaluate(tmp_path / "s.tsv", joined).counts == {"bonafide": 3, "spoof": 3}
