@@ -1,44 +1,53 @@
 """Decode one audio file with PyAV."""
 
+import io
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from functools import partial
 from typing import Any, BinaryIO
 
 import av
 import numpy as np
 from av.container import InputContainer
+from av.stream import Disposition
 
-from iwax.audio.waveform import MAX_HOURS, check_limits, join, stream_blocks
+from iwax.audio.containers import Part, split
+from iwax.audio.timeline import Timeline
+from iwax.audio.waveform import Block, check_channel, join, stream_blocks
+
+File = str | os.PathLike[str] | bytes | BinaryIO
 
 # FFmpeg gets an open file, no protocol to open another with, and no playlist format.
 _SANDBOX = {
     "protocol_whitelist": "none",
-    "format_whitelist": "aac,ac3,aiff,amr,ape,asf,au,avi,caf,flac,matroska,mov,mp3,mpegts,"
-    "nistsphere,ogg,w64,wav,wv",
+    "format_whitelist": "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dts,eac3,flac,flv,gsm,ircam,loas,"
+    "matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,rm,tta,voc,w64,wav,wv",
 }
 # FFmpeg would spend most of its time searching a WAV file's samples for a hidden DTS stream.
 _QUICK_WAV = {"max_probe_packets": "1"}
+_DTS_FRAME = re.compile(rb"\xff\x1f\x00\xe8[\xf0-\xff]\x07|\xfe\x7f\x01\x80|\x7f\xfe\x80\x01")
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 _ANY_TAGS: Any = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
-_UNKNOWN_RIFF_SIZE = 0x7FFF_0000  # programs that write to a pipe put at least this in the header
-_MAX_OGG_PAGE_BYTES = 65_307
-_CODEC_PADDING_SECONDS = 0.15
-_SECONDS_BEFORE_MEASURING = 120
+_HAVE_CHECKSUMS = {"ape", "flac", "tta", "wavpack"}
+_G721_TAGS = {"\x40\0\0\0", "\x14\0\0\0"}
+_LONGEST_PATH = 300
 
 
-def load_audio(path: str | os.PathLike[str]) -> np.ndarray:
+def load_audio(path: File, *, channel: int | None = None) -> np.ndarray:
     """Decode a local audio file to mono at 16 kHz.
 
-    Channels are averaged. WAV, FLAC, MP3, M4A, Ogg, Opus, WebM and the other common
-    containers are recognised by their contents, whatever the file is called.
+    WAV, FLAC, MP3, M4A, Ogg, Opus, WebM and the other common containers are recognised by their
+    contents, whatever the file is called. A stretch that cannot be decoded becomes silence.
 
     Parameters
     ----------
-    path : str or path-like
-        The file. URLs and playlists are refused.
+    path : str, path-like, bytes or open binary file
+        The file, or its contents. URLs and playlists are refused.
+    channel : int, optional
+        The channel to read, counted from 0. By default the channels are averaged.
 
     Returns
     -------
@@ -50,8 +59,8 @@ def load_audio(path: str | os.PathLike[str]) -> np.ndarray:
     FileNotFoundError
         If there is no such file.
     ValueError
-        If the file is empty, truncated, not audio or not finite, or is past the limits of
-        6 hours, 64 channels and 1 to 768 kHz.
+        If the file is empty, truncated, mostly damaged, unsupported or not finite, or is past the
+        limits of 6 hours, 64 channels and 1 to 768 kHz.
 
     Examples
     --------
@@ -60,113 +69,128 @@ def load_audio(path: str | os.PathLike[str]) -> np.ndarray:
     >>> load_audio(corpus.paths[0]).shape
     (48000,)
     """
-    return join(list(stream_audio(os.fspath(path))))
+    check_channel(channel)
+    file = as_file(path, "path")
+    name = file if isinstance(file, str) else name_of(path) or "The clip"
+    return join(list(stream_blocks(name, decode(name, file), channel)))
 
 
-def stream_audio(name: str) -> Iterator[np.ndarray]:
-    """Yield what :func:`load_audio` returns in pieces of a few seconds."""
-    if not file_size(name):
+def is_file(value: object) -> bool:
+    """Tell whether this is a path, a file's contents or an open file."""
+    kinds = str | os.PathLike | bytes | bytearray | memoryview
+    return isinstance(value, kinds) or hasattr(value, "read")
+
+
+def as_file(file: Any, argument: str) -> str | bytes:
+    """Return an absolute path, or else the file's contents."""
+    if isinstance(file, str | os.PathLike):
+        # pathlib is slow for a corpus's many paths.
+        path = os.path.expanduser(os.fsdecode(file))  # noqa: PTH111
+        return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)  # noqa: PTH109, PTH117, PTH118
+    if isinstance(file, bytes | bytearray | memoryview):
+        return bytes(file)
+    if not hasattr(file, "read"):
+        raise TypeError(f"{argument} must be a path, bytes or a file, got {type(file).__name__}.")
+    if isinstance(file, io.TextIOBase) or getattr(file, "closed", False):
+        raise TypeError(f"{argument} is closed or a text file. Pass it open, in mode 'rb'.")
+    if isinstance(file, io.BufferedReader) and _is_still_at(file, name_of(file)):
+        return as_file(file.name, argument)  # so that a long one is not held whole
+    if not (hasattr(file, "seekable") and file.seekable()):
+        return bytes(file.read())
+    position = file.tell()
+    file.seek(0)
+    contents = bytes(file.read())
+    file.seek(position)
+    return contents
+
+
+def name_of(file: object) -> str | None:
+    """Return the name of an open file, if it has one."""
+    name = getattr(file, "name", None)
+    return name if isinstance(name, str) else None
+
+
+def decode(name: str, file: str | bytes) -> Iterator[Block]:
+    """Yield the samples of a file's default track as they are stored."""
+    with open_file(name, file) as opened:
+        for part in split(name, opened):
+            with _open_part(name, part) as media:
+                stream = _default_track(name, part, media)
+                yield from Timeline(name, part, stream, partial(_open_part, name, part))
+
+
+def check_file(name: str, file: str | bytes) -> None:
+    """Raise the errors that a file's size and first bytes show."""
+    with open_file(name, file) as opened:
+        part = next(split(name, opened))
+        if not part.kind:
+            with _open_part(name, part) as media:
+                _default_track(name, part, media)
+
+
+def open_file(name: str, file: str | bytes) -> BinaryIO:
+    """Open a file that exists and is not empty."""
+    if not file_size(file):
+        if isinstance(file, str) and not os.path.isfile(file):  # noqa: PTH113
+            shown = name if len(name) <= _LONGEST_PATH else f"{name[:60]}...{name[-30:]}"
+            raise FileNotFoundError(f"{shown} is not a file. Give the path of a local audio file.")
         raise ValueError(f"{name} is empty. Replace it or leave it out.")
-    with _open(name) as media:
-        yield from stream_blocks(name, _decode_blocks(name, media))
+    return io.BytesIO(file) if isinstance(file, bytes) else open(file, "rb")  # noqa: PTH123
 
 
-@contextmanager
-def _open(name: str) -> Iterator[InputContainer]:
-    with Path(name).open("rb") as file:
-        if _ends_inside_a_chunk(file):
-            raise _truncated(name)
-        file.seek(0)
-        options = _SANDBOX | _QUICK_WAV if file.read(12).endswith(b"WAVE") else _SANDBOX
-        file.seek(0)
-        try:
-            with av.open(file, "r", container_options=options, **_ANY_TAGS) as media:
-                yield media
-        except (av.FFmpegError, OSError) as error:
-            raise ValueError(
-                f"{name} is not audio, or is truncated or damaged ({error.strerror}). "
-                "Replace it or leave it out."
-            ) from error
-
-
-def file_size(name: str) -> int:
-    """Return the size of a regular file in bytes, or say that there is none."""
+def file_size(file: str | bytes) -> int:
+    """Return a file's size in bytes, or 0 if it is not a regular file."""
+    if isinstance(file, bytes):
+        return len(file)
     with suppress(OSError, ValueError):
-        status = os.stat(name)  # noqa: PTH116 - pathlib is slow for a corpus's many paths
+        status = os.stat(file)  # noqa: PTH116 - pathlib is slow for a corpus's many paths
         if stat.S_ISREG(status.st_mode):
             return status.st_size
-    raise FileNotFoundError(f"{name} is not a file. Give the path of a local audio file.")
+    return 0
 
 
-def _decode_blocks(name: str, media: InputContainer) -> Iterator[tuple[int, np.ndarray]]:
-    if not media.streams.audio or media.streams.audio[0].codec_context is None:
-        raise ValueError(f"{name} has no readable audio track. Replace it or leave it out.")
-    stream = media.streams.audio[0]
-    promised = _promised_seconds(media)
-    stated = stream.codec_context.sample_rate, stream.codec_context.layout.nb_channels
-    check_limits(name, *stated, promised)
-    decoded = reached = 0.0
-    for frame in media.decode(stream):
-        seconds = frame.samples / frame.sample_rate
-        if decoded <= promised + _SECONDS_BEFORE_MEASURING < decoded + seconds:
-            check_limits(name, *stated, _measure_seconds(name))
-        decoded += seconds
-        reached = (frame.time or 0) + seconds  # counts the gaps that a recording may have
-        yield frame.sample_rate, _frame_samples(frame)
-    if media.format.name == "flac":  # its header is exact
-        missing = promised - decoded > 1e-6
-    else:
-        missing = promised - max(decoded, reached) > _CODEC_PADDING_SECONDS
-    if missing:
-        raise _truncated(name)
-
-
-def _measure_seconds(name: str) -> float:
-    """Add up a file's packets as far as the limit, which is far quicker than decoding them."""
-    with _open(name) as media:
-        stream, ticks = media.streams.audio[0], 0
-        tick = float(stream.time_base or 0)
-        for packet in media.demux(stream):
-            ticks += packet.duration or 0
-            if ticks * tick > MAX_HOURS * 3600:
-                break
-        return ticks * tick
-
-
-def _frame_samples(frame: av.AudioFrame) -> np.ndarray:
-    samples: np.ndarray = frame.to_ndarray()
-    if samples.dtype == np.uint8:
-        samples = (samples ^ 128).view(np.int8)
-    return samples if frame.format.is_planar else samples.reshape(frame.samples, -1).T
-
-
-def _promised_seconds(media: InputContainer) -> float:
-    """Return the duration that the header states, or 0 where FFmpeg only guesses one."""
-    stream = media.streams.audio[0]
-    # Only the header that gives an MP3 its length gives it a start time.
-    guessed = media.format.name in {"aac", "ac3", "amr", "asf", "avi", "mpegts"} or (
-        media.format.name == "mp3" and not stream.start_time
-    )
-    if guessed:
-        return 0
-    if stream.duration and stream.time_base:
-        return float(stream.duration * stream.time_base)
-    return (media.duration or 0) / av.time_base if len(media.streams) == 1 else 0
-
-
-def _ends_inside_a_chunk(file: BinaryIO) -> bool:
-    """Spot a cut WAV or Ogg file, which FFmpeg would take for a shorter recording."""
-    header = file.read(8)
-    size = file.seek(0, os.SEEK_END)
-    if header.startswith(b"RIFF"):
-        return size < int.from_bytes(header[4:], "little") < _UNKNOWN_RIFF_SIZE
-    if header.startswith(b"OggS"):
-        file.seek(max(0, size - _MAX_OGG_PAGE_BYTES))
-        tail = file.read()
-        page = tail[tail.rfind(b"OggS\0") :]
-        return len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
+def _is_still_at(file: io.BufferedReader, path: str | None) -> bool:
+    with suppress(OSError):
+        if path and file_size(path):
+            return os.path.samestat(os.fstat(file.fileno()), os.stat(path))  # noqa: PTH116
     return False
 
 
-def _truncated(name: str) -> ValueError:
-    return ValueError(f"{name} is truncated: it ends before its header says. Get a whole copy.")
+@contextmanager
+def _open_part(name: str, part: Part) -> Iterator[InputContainer]:
+    is_plain_wav = part.kind == "wav" and not _DTS_FRAME.search(part.head)
+    options = _SANDBOX | _QUICK_WAV if is_plain_wav else _SANDBOX
+    try:
+        with av.open(part.rewound(), "r", container_options=options, **_ANY_TAGS) as media:
+            yield media
+    except (av.FFmpegError, OSError) as error:
+        if not part.kind or isinstance(error, av.error.PatchWelcomeError):
+            raise _unsupported(name, "is not audio, or is in an unsupported format") from error
+        raise ValueError(
+            f"{name} is truncated or damaged ({error.strerror}). Replace it or leave it out."
+        ) from error
+
+
+def _default_track(name: str, part: Part, media: InputContainer) -> av.AudioStream:
+    if not media.streams.audio:
+        raise ValueError(f"{name} has no audio track. Replace it or leave it out.")
+    stream = max(media.streams.audio, key=lambda track: Disposition.default in track.disposition)
+    codec = stream.codec_context
+    if codec is None or _is_misread(part, codec):
+        raise _unsupported(name, "is in an unsupported encoding")
+    if codec.name in _HAVE_CHECKSUMS:  # a damaged frame would otherwise decode to loud noise
+        codec.options = {"err_detect": "crccheck+explode"}
+    return stream
+
+
+def _is_misread(part: Part, codec: av.AudioCodecContext) -> bool:
+    """Tell the kinds of WAV file that FFmpeg decodes to noise."""
+    return (
+        (part.kind == "rifx" and codec.name.endswith("le"))
+        or (codec.name == "g726" and codec.codec_tag in _G721_TAGS)
+        or codec.name in {"pcm_f16le", "pcm_f24le"}  # its guess at integers padded to 32 bits
+    )
+
+
+def _unsupported(name: str, problem: str) -> ValueError:
+    return ValueError(f"{name} {problem}. Convert it to FLAC, or leave it out.")

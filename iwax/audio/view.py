@@ -2,31 +2,27 @@
 
 import copy
 import hashlib
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
-from numbers import Real
-from pathlib import Path
 from typing import Any, Protocol, Self
 
 import numpy as np
 
 from iwax._utils import check_count, check_dense_size, progress, select_rows
-from iwax.audio.decode import file_size, stream_audio
+from iwax.audio.alteration import Alteration, Augmenter
+from iwax.audio.clips import as_clips, is_described
+from iwax.audio.clips import is_one_clip as is_one_clip
+from iwax.audio.reading import Reader, check_files
 from iwax.audio.waveform import (
-    MAX_CHANNELS,
     SAMPLE_RATE,
     WINDOW_SAMPLES,
     Window,
+    check_channel,
     check_limits,
     cut_windows,
     join,
-    stream_blocks,
-    take,
 )
-from iwax.audio.workers import decode_files
-
-_BLOCK_SAMPLES = 2**20
 
 
 class BandFilter(Protocol):
@@ -45,8 +41,8 @@ class Audio:
     """A lazy list of clips, each read as mono 16 kHz audio of 64,600 samples.
 
     Every estimator wraps its input in this view, so you need it only to state the sample rate
-    of arrays. Nothing is decoded until it is read. The order is always: decode, mix to mono,
-    resample, fix the length, filter.
+    of arrays, pick a channel, find bad files or alter clips. Nothing is decoded until it is
+    read. The order is always: decode, mix to mono, resample, alter, fix the length, filter.
 
     An integer index gives the clip's first window. A slice, mask or array of rows gives
     another view.
@@ -54,11 +50,14 @@ class Audio:
     Parameters
     ----------
     clips : sequence of length n_clips
-        Paths, or arrays or tensors of shape (n_samples,), or one of shape
-        (n_clips, n_samples). A clip in a list may also have a short axis of channels.
-        Samples are floats, or int16 or int32 PCM.
+        Each is a path, a file's bytes, an open binary file, an array or tensor of shape
+        (n_samples,), a ``(samples, rate)`` pair, or an audio row of a Hugging Face data set.
+        Samples are floats, or int16 or int32 PCM, and may have a short axis of channels.
+        One array or tensor of shape (n_clips, n_samples) also serves.
     sample_rate : float, default=16000
-        The rate of the arrays in Hz. Files state their own.
+        The rate of bare arrays in Hz. Files, pairs and rows state their own.
+    channel : int, optional
+        The channel to read, counted from 0. By default the channels are averaged.
 
     Attributes
     ----------
@@ -72,12 +71,24 @@ class Audio:
     ((2, 64600), (64600,), 1)
     """
 
-    def __init__(self, clips: Any, *, sample_rate: float = SAMPLE_RATE) -> None:
+    def __init__(
+        self, clips: Any, *, sample_rate: float = SAMPLE_RATE, channel: int | None = None
+    ) -> None:
+        if isinstance(clips, Audio):
+            raise TypeError("These clips are an Audio view already. Pass the view on as it is.")
         check_limits("Audio(sample_rate=...)", sample_rate, 1, 0)
-        self._clips = [_check_clip(clip, row) for row, clip in enumerate(_list_clips(clips))]
-        self._rows = np.arange(len(self._clips))
+        check_channel(channel)
+        self._clips = as_clips(clips, sample_rate)
+        self._reader = Reader(channel)
+        self._is_checked = False
         self.sample_rate = sample_rate
         self.filters: tuple[BandFilter, ...] = ()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_reader" not in state:  # pickled by 0.2.0
+            view = Audio(state["_clips"], sample_rate=state["sample_rate"])
+            state = vars(view.with_filters(*state["filters"]))
+        vars(self).update(state)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -95,20 +106,78 @@ class Audio:
         if isinstance(rows, int):
             return np.asarray(self[rows : rows + 1])[0]
         view = copy.copy(self)
-        view._clips, view._rows = [self._clips[row] for row in rows], self._rows[rows]
+        view._clips = [self._clips[row] for row in rows]
         return view
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         check_dense_size(self.shape, "Take a slice of the clips first.")
         dense = np.empty(self.shape, dtype or np.float32)
-        for row, window in self.unfiltered_windows(every=False):
-            dense[row] = self.apply_filters(window)
+        for window in self.windows(first_only=True):
+            dense[window.row] = self.apply_filters(window.samples)
         return dense
 
     def name(self, row: int) -> str:
         """Return what messages call a clip: its path, or its place in the original input."""
-        clip = self._clips[row]
-        return clip if isinstance(clip, str) else f"Clip {self._rows[row]}"
+        return self._clips[row].name
+
+    def count_channels(self, row: int) -> int:
+        """Return how many channels a clip starts with."""
+        return next((len(samples) for _, samples in self._clips[row].blocks()), 1)
+
+    def check(self) -> None:
+        """Raise one error for all files that are missing, empty, or bad by their first bytes.
+
+        Every read does this before it starts. :meth:`problems` finds the other bad files too.
+        """
+        if not self._is_checked:
+            check_files(self._clips)
+            self._is_checked = True
+
+    def problems(self) -> np.ndarray:
+        """Read every clip to its end, and say what is wrong with each.
+
+        Returns
+        -------
+        problems : ndarray of shape (n_clips,)
+            The message of the error that each clip raises, or ``""`` for a good one.
+
+        Examples
+        --------
+        >>> Audio([np.ones(100), b""]).problems().tolist()
+        ['', 'Clip 1 is empty. Replace it or leave it out.']
+        """
+        return np.array(self._reader.find_problems(self._clips), object)
+
+    def altered(
+        self, augment: Sequence[Augmenter], *, seed: int = 0, max_samples: int | None = None
+    ) -> Self:
+        """Return a view with one altered copy of each clip, in the same rows and filters.
+
+        A copy depends only on the clip's samples and on these arguments.
+
+        Parameters
+        ----------
+        augment : sequence of callables
+            Each takes ``(waveform, rng)`` and returns a 16 kHz waveform. They apply in turn.
+        seed : int, default=0
+            Another seed gives other copies.
+        max_samples : int, optional
+            A longer clip gives one random stretch of this length, which is then altered.
+            By default a long clip is altered whole, in pieces of about a minute.
+
+        Returns
+        -------
+        copies : Audio
+
+        Examples
+        --------
+        >>> Audio([np.ones(100)]).altered([lambda waveform, rng: waveform / 2])[0][:2]
+        array([0.5, 0.5], dtype=float32)
+        """
+        alteration = Alteration(augment, seed, max_samples)
+        view = copy.copy(self)
+        view._reader = replace(self._reader, alterations=(*self._reader.alterations, alteration))
+        return view
 
     def with_filters(self, *filters: BandFilter) -> Self:
         """Return a view of the same clips that also passes through ``filters``."""
@@ -154,7 +223,7 @@ class Audio:
         check_count("hop", hop)
         clips: Iterable[Iterable[np.ndarray]]
         if in_place and self._is_on_gpu():
-            clips = ([clip[0]] for clip in self._clips)
+            clips = ([clip.source[0]] for clip in self._clips)
         else:
             # One sample more than a window tells whether the first is also the last.
             clips = self._streams(WINDOW_SAMPLES + 1 if first_only else None)
@@ -175,43 +244,33 @@ class Audio:
 
     def stream(self, row: int) -> Iterator[np.ndarray]:
         """Yield one of :meth:`waveforms` in pieces, so that a long one is never held whole."""
-        clip = self._clips[row]
-        if isinstance(clip, str):
-            return stream_audio(clip)
-        starts = range(0, max(1, clip.shape[1]), _BLOCK_SAMPLES)
-        blocks = ((self.sample_rate, _to_numpy(clip[:, s : s + _BLOCK_SAMPLES])) for s in starts)
-        check_limits(self.name(row), self.sample_rate, 1, clip.shape[1] / self.sample_rate)
-        return stream_blocks(self.name(row), blocks)
+        return self._reader.stream(self._clips[row])
 
     def source_digest(self, row: int) -> bytes:
-        """Return the SHA-256 of a clip as it was given, which takes no decoding."""
-        clip = self._clips[row]
-        if isinstance(clip, str):
-            file_size(clip)  # says so if there is no file
-            with Path(clip).open("rb") as file:
-                return hashlib.file_digest(file, "sha256").digest()
-        samples = np.ascontiguousarray(_to_numpy(clip))
-        digest = hashlib.sha256(f"{samples.dtype.str} {samples.shape} {self.sample_rate}".encode())
-        digest.update(samples.data)
-        return digest.digest()
+        """Return a SHA-256 of a clip as it was given and of how it is read, without decoding."""
+        self.check()
+        digest, recipe = self._clips[row].digest(), self._reader.recipe()
+        return hashlib.sha256(digest + recipe).digest() if recipe else digest
 
     def hashes(self) -> np.ndarray:
-        """Return a number for each clip's first window, the same under any name or filter."""
-        windows = progress(self.unfiltered_windows(every=False), "Reading", total=len(self))
-        digests = (hashlib.sha256(window.tobytes()).digest()[:8] for _, window in windows)
+        """Return a number for each clip's first window, whatever its name, filter or alteration."""
+        self.check()
+        originals = copy.copy(self)
+        originals._reader = replace(self._reader, alterations=())
+        windows = progress(originals.windows(first_only=True), "Reading", total=len(self))
+        digests = (hashlib.sha256(window.samples.tobytes()).digest()[:8] for window in windows)
         return np.frombuffer(b"".join(digests), "<u8").copy()
 
     def _streams(self, max_samples: int | None) -> Iterator[Iterable[np.ndarray]]:
-        decoded = decode_files([clip for clip in self._clips if isinstance(clip, str)], max_samples)
-        for row, clip in enumerate(self._clips):
-            if isinstance(clip, str):
-                yield next(decoded)
-            else:
-                yield take(self.stream(row), max_samples)
+        self.check()
+        yield from self._reader.streams(self._clips, max_samples)
 
     def _is_on_gpu(self) -> bool:
-        are_tensors = all(hasattr(clip, "detach") for clip in self._clips)
-        return are_tensors and self.sample_rate == SAMPLE_RATE
+        """Tell whether slicing alone turns every clip, a GPU's tensor, into its windows."""
+        return self._reader == Reader() and all(
+            hasattr(clip.source, "detach") and clip.sample_rate == SAMPLE_RATE
+            for clip in self._clips
+        )
 
 
 def as_audio(X: Any) -> Audio:
@@ -219,90 +278,18 @@ def as_audio(X: Any) -> Audio:
     return X if isinstance(X, Audio) else Audio(X)
 
 
-def is_one_clip(X: Any) -> bool:
-    """Tell a lone path or waveform from a list of them."""
-    if isinstance(X, str | os.PathLike):
+def is_audio(X: Any) -> bool:
+    """Tell what can only be audio (a view, files, pairs or rows) from numbers, such as features."""
+    if isinstance(X, Audio) or is_described(X):
         return True
-    is_flat = getattr(X, "ndim", None) == 1 or isinstance(X, list | tuple)
-    first: Any = next(iter(X), None) if is_flat else None
-    return isinstance(first, Real) or (hasattr(first, "detach") and not first.ndim)
+    is_list = hasattr(X, "__len__") and isinstance(X, Iterable) and getattr(X, "ndim", 1) == 1
+    return is_list and is_described(next(iter(X), None))
 
 
 def as_one_clip(clip: Any) -> Audio:
-    """Return a path, a waveform, or a list or view of one clip as a view."""
+    """Return a clip in any form, or a list or view of one, as a view."""
     is_listed = isinstance(clip, Audio | list | tuple) and not is_one_clip(clip)
     audio = as_audio(clip if is_listed else [clip])
     if len(audio) > 1:
         raise ValueError(f"Expected one recording, got {len(audio)}. Pass them one at a time.")
     return audio
-
-
-def _list_clips(clips: Any) -> list[Any]:
-    if isinstance(clips, str | bytes | os.PathLike):
-        raise TypeError(f"Expected several clips, got the lone path {clips!r}. Wrap it in a list.")
-    if isinstance(clips, Audio):
-        raise TypeError("These clips are an Audio view already. Pass the view on as it is.")
-    if hasattr(clips, "paths"):
-        raise TypeError("Expected clips, got a corpus. Pass corpus.paths.")
-    if isinstance(clips, Mapping | Set) or not isinstance(clips, Iterable):
-        raise TypeError(f"Expected a list of paths or waveforms, got {type(clips).__name__}.")
-    shape: Any = getattr(clips, "shape", ())
-    if len(shape) > 2 and shape[1] > MAX_CHANNELS:
-        raise ValueError(f"Expected audio, got features of shape {tuple(shape)}.")
-    if len(shape) == 2 and not _can_stay_on_gpu(clips):
-        clips = _to_numpy(clips)
-        if clips.dtype.kind in "OU":
-            raise TypeError("Expected a list of paths, got a table. Pass its column of paths.")
-        if shape[1] <= 2 and shape[0] > 1_000:
-            raise ValueError(
-                f"Shape {tuple(shape)} looks like one recording, not like (n_clips, n_samples). "
-                "Wrap it in a list."
-            )
-    listed = list(clips)
-    if not listed:
-        raise ValueError("Expected at least one clip, got none.")
-    return listed
-
-
-def _check_clip(clip: Any, row: int) -> Any:
-    """Return an absolute path, or samples of shape (n_channels, n_samples)."""
-    if isinstance(clip, str | os.PathLike):
-        name = os.fspath(clip)  # pathlib is slow for a corpus's many paths
-        return name if os.path.isabs(name) else str(Path(name).expanduser().absolute())  # noqa: PTH117
-    if _can_stay_on_gpu(clip) and clip.ndim == 1:
-        return clip.detach()[None]
-    samples = _to_numpy(clip)
-    if samples.ndim == 0:
-        raise TypeError(
-            f"Clip {row} is {clip!r}, not a path or a waveform. "
-            "If you passed one waveform, wrap it in a list."
-        )
-    if samples.dtype.kind != "f" and samples.dtype.name not in {"int16", "int32"}:
-        raise TypeError(
-            f"Clip {row} has samples of type {samples.dtype}. Pass floats, or int16 or int32 PCM."
-        )
-    if samples.ndim == 1:
-        return samples[None]
-    if samples.ndim > 2 or not 0 < min(samples.shape) <= MAX_CHANNELS:
-        raise ValueError(
-            f"Clip {row} has shape {samples.shape}. "
-            f"Pass (n_samples,), or add one axis of at most {MAX_CHANNELS} channels."
-        )
-    return samples if samples.shape[0] <= samples.shape[1] else samples.T
-
-
-def _can_stay_on_gpu(samples: Any) -> bool:
-    """Tell whether this is a GPU's tensor that slicing alone turns into windows."""
-    return (
-        getattr(samples, "is_cuda", False)
-        and samples.is_floating_point()
-        and samples.ndim > 0
-        and samples.shape[-1] >= WINDOW_SAMPLES
-    )
-
-
-def _to_numpy(samples: Any) -> np.ndarray:
-    if hasattr(samples, "detach"):  # a tensor, known without importing torch
-        samples = samples.detach().cpu()
-        return (samples.float() if samples.is_floating_point() else samples).numpy()
-    return np.asarray(samples)

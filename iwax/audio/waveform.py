@@ -7,12 +7,22 @@ from typing import NamedTuple
 import numpy as np
 import soxr
 
+from iwax._utils import check_count
+
 SAMPLE_RATE = 16_000
 WINDOW_SAMPLES = 64_600
 
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 MAX_CHANNELS = 64
 MAX_HOURS = 6
+
+Block = tuple[float, np.ndarray]
+"""A sample rate, and samples of shape (n_channels, n_samples)."""
+
+_MIXING_SECONDS = 2
+# A channel counts as inverted once its correlation with another is below the first, and until it
+# is above the second.
+_INVERTED, _UPRIGHT = -0.9, -0.3
 
 
 class Window(NamedTuple):
@@ -61,11 +71,19 @@ def check_limits(name: str, sample_rate: float, n_channels: int, seconds: float)
         raise ValueError(f"{name} lasts over {MAX_HOURS} hours. Split it into shorter recordings.")
 
 
-def stream_blocks(name: str, blocks: Iterable[tuple[float, np.ndarray]]) -> Iterator[np.ndarray]:
-    """Turn ``(sample_rate, (n_channels, n_samples))`` blocks into checked mono 16 kHz pieces."""
+def check_channel(channel: int | None) -> None:
+    """Raise unless the argument called ``channel`` is None or a channel's number."""
+    if channel is not None:
+        check_count("channel", channel, 0)
+
+
+def stream_blocks(
+    name: str, blocks: Iterable[Block], channel: int | None = None
+) -> Iterator[np.ndarray]:
+    """Turn blocks into checked mono 16 kHz pieces, of one channel or of the mean of all."""
     pieces: list[np.ndarray] = []
     n_samples = 0
-    for piece in _to_mono(name, blocks):
+    for piece in _resample(_to_mono(name, blocks, channel)):
         pieces.append(piece)
         n_samples += len(piece)
         if n_samples > WINDOW_SAMPLES:  # a decoder's blocks are too small to check one by one
@@ -76,8 +94,23 @@ def stream_blocks(name: str, blocks: Iterable[tuple[float, np.ndarray]]) -> Iter
 
 
 def join(pieces: list[np.ndarray]) -> np.ndarray:
-    """Concatenate, without copying a lone piece."""
-    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+    """Concatenate in time, without copying a lone piece."""
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
+
+
+def regroup(pieces: Iterable[np.ndarray], length: int) -> Iterator[np.ndarray]:
+    """Yield the same samples in pieces of ``length`` along the last axis, and then the rest."""
+    held, n_held = [], 0
+    for piece in pieces:
+        held.append(piece)
+        n_held += piece.shape[-1]
+        if n_held >= length:
+            samples, n_held = join(held), n_held % length
+            n_whole = samples.shape[-1] - n_held
+            yield from (samples[..., start : start + length] for start in range(0, n_whole, length))
+            held = [samples[..., n_whole:]] if n_held else []
+    if n_held:
+        yield join(held)
 
 
 def cut_windows(row: int, pieces: Iterable[np.ndarray], hop: int) -> Iterator[Window]:
@@ -121,25 +154,62 @@ def window_starts(n_samples: int, length: int = WINDOW_SAMPLES) -> list[int]:
     return [*range(0, last, length), last]
 
 
-def _to_mono(name: str, blocks: Iterable[tuple[float, np.ndarray]]) -> Iterator[np.ndarray]:
+def _to_mono(
+    name: str, blocks: Iterable[Block], channel: int | None
+) -> Iterator[tuple[float, np.ndarray]]:
     seconds = 0.0
-    for rate, run in groupby(blocks, key=lambda block: block[0]):
-        resampler = None
-        for _, samples in run:
-            seconds += samples.shape[1] / max(rate, 1)
-            check_limits(name, rate, len(samples), seconds)
-            samples = scale_pcm(samples)
-            mono = samples[0] if len(samples) == 1 else samples.mean(axis=0)
-            if rate != SAMPLE_RATE:
-                resampler = resampler or soxr.ResampleStream(rate, SAMPLE_RATE, 1)
-                mono = resampler.resample_chunk(np.ascontiguousarray(mono))
-            yield mono
-        if resampler:
-            yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
+    for (rate, n_channels), run in groupby(blocks, key=lambda block: (block[0], len(block[1]))):
+        check_limits(name, rate, n_channels, seconds)
+        if channel is not None and channel >= n_channels:
+            raise ValueError(
+                f"{name} has {n_channels} channel(s), so no channel={channel}. They count from 0."
+            )
+        is_mixed = channel is None and n_channels > 1
+        pieces = (scale_pcm(samples if is_mixed else samples[channel or 0]) for _, samples in run)
+        for mono in _mix(pieces, n_channels, rate) if is_mixed else pieces:
+            seconds += len(mono) / rate
+            check_limits(name, rate, n_channels, seconds)
+            yield rate, mono
     if not seconds:
         raise ValueError(f"{name} holds no audio samples. Replace it or leave it out.")
-    if seconds * SAMPLE_RATE < 0.5:  # the resampler gave nothing
-        yield samples.mean(keepdims=True)[0]
+
+
+def _mix(pieces: Iterable[np.ndarray], n_channels: int, rate: float) -> Iterator[np.ndarray]:
+    """Yield the mean of the channels, with any that is another's negative turned over.
+
+    Polarity is judged in stretches of a fixed length, so it does not depend on how the samples
+    arrive, nor on how many are read.
+    """
+    signs, length = np.ones((n_channels, 1), np.float32), round(_MIXING_SECONDS * rate)
+    for number, samples in enumerate(regroup(pieces, length)):
+        if not number or samples.shape[1] > length // 8:  # a short end correlates by chance
+            _update_signs(signs, samples)
+        yield (samples * signs).mean(axis=0)
+
+
+def _update_signs(signs: np.ndarray, samples: np.ndarray) -> None:
+    with np.errstate(all="ignore"):  # a silent channel correlates with nothing
+        centred = samples - samples.mean(axis=1, keepdims=True, dtype=np.float64)
+        units = centred / np.linalg.norm(centred, axis=1, keepdims=True)
+        correlations = np.nan_to_num(units @ units.T)
+    for channel in range(1, len(signs)):
+        with_earlier = correlations[channel, :channel] * signs[:channel, 0]
+        strongest = with_earlier[np.abs(with_earlier).argmax()]
+        signs[channel] = -1 if strongest < (_UPRIGHT if signs[channel] < 0 else _INVERTED) else 1
+
+
+def _resample(pieces: Iterable[tuple[float, np.ndarray]]) -> Iterator[np.ndarray]:
+    for rate, run in groupby(pieces, key=lambda piece: piece[0]):
+        if rate == SAMPLE_RATE:
+            yield from (mono for _, mono in run)
+            continue
+        resampler, n_samples = soxr.ResampleStream(rate, SAMPLE_RATE, 1), 0
+        for _, mono in run:
+            n_samples += len(mono)
+            yield resampler.resample_chunk(np.ascontiguousarray(mono))
+        yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
+        if 0 < n_samples * SAMPLE_RATE / rate < 0.5:  # the resampler gave nothing
+            yield mono.mean(keepdims=True)
 
 
 def _check_finite(name: str, waveform: np.ndarray) -> np.ndarray:

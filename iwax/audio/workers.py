@@ -1,58 +1,52 @@
-"""Decode many files in order, in worker processes when the job repays starting them."""
+"""Work on many clips in order, in worker processes when the job repays starting them."""
 
 import multiprocessing
 import os
+import pickle
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future
+from contextlib import suppress
 from functools import cache
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, repeat
+from typing import Any, TypeVar
 
-import numpy as np
+import cloudpickle
 
 from iwax._utils import batch_by_size
-from iwax.audio.decode import file_size, stream_audio
-from iwax.audio.waveform import SAMPLE_RATE, join, scale_pcm, take
+from iwax.audio.clips import Clip
+
+Result = TypeVar("Result")
 
 # Starting the workers takes about as long as decoding this much FLAC.
 _MIN_BYTES = 16 * 2**20
 _BYTES_PER_TASK = 2**20
 _MAX_WORKERS = 16
 _IDLE_SECONDS = 20
-_SHORT_SAMPLES = 60 * SAMPLE_RATE  # a file up to this length is decoded, and so checked, whole
 
 
-def decode_files(paths: Sequence[str], max_samples: int | None) -> Iterator[Iterable[np.ndarray]]:
-    """Yield each file's waveform in pieces, cut to ``max_samples``, holding few at a time."""
-    is_large = any(total >= _MIN_BYTES for total in accumulate(map(file_size, paths)))
-    n_workers = _count_workers() if is_large and len(paths) > 1 else 0
-    if n_workers < 2:
-        _check_files(paths if is_large else ())
-        yield from (_stream(path, max_samples) for path in paths)
+def offload(
+    work: Callable[[Clip], Result | None], clips: Sequence[Clip], cost_of: Callable[[Clip], int]
+) -> Iterator[Result | None]:
+    """Yield the workers' result for each clip, or None where the caller must do the work itself.
+
+    That is so for a small job, for a clip of no cost, for work that cannot be pickled, and for
+    work that fails, whose error the caller then meets in its turn. Only a few results are held.
+    """
+    is_large = any(total >= _MIN_BYTES for total in accumulate(map(cost_of, clips)))
+    n_workers = _count_workers() if is_large and len(clips) > 1 else 0
+    pickled = _pickle(work) if n_workers >= 2 else None
+    if pickled is None:
+        yield from repeat(None, len(clips))
         return
-    for path, waveform in zip(paths, _decode_in_pool(paths, max_samples, n_workers), strict=True):
-        yield _stream(path, max_samples) if waveform is None else [scale_pcm(waveform)]
 
-
-def _stream(path: str, max_samples: int | None) -> Iterable[np.ndarray]:
-    if max_samples is None:
-        return stream_audio(path)
-    head = list(take(stream_audio(path), max(max_samples, _SHORT_SAMPLES)))
-    return take(head, max_samples)
-
-
-def _decode_in_pool(
-    paths: Sequence[str], max_samples: int | None, n_workers: int
-) -> Iterator[np.ndarray | None]:
     pool = _pool(n_workers, os.getpid())
-    pending: deque[Future[list[np.ndarray | None]]] = deque()
+    pending: deque[Future[list[Result | None]]] = deque()
+    costed = ((clip, cost_of(clip)) for clip in clips)
     try:
-        checked = pool.submit(_check_files, paths)
-        for task in batch_by_size(paths, file_size, _BYTES_PER_TASK):
-            pending.append(pool.submit(_decode_task, task, max_samples))
-            if checked.done():
-                checked.result()
+        for batch in batch_by_size(costed, lambda pair: pair[1], _BYTES_PER_TASK):
+            task = [clip if cost else None for clip, cost in batch]
+            pending.append(pool.submit(_run_task, pickled, task, os.getcwd()))  # noqa: PTH109
             if len(pending) > 2 * n_workers:
                 yield from pending.popleft().result()
         while pending:
@@ -62,10 +56,10 @@ def _decode_in_pool(
         raise
 
 
-def _check_files(paths: Sequence[str]) -> None:
-    """Stop a job for a missing file at its start, and not when the file's turn comes."""
-    for path in paths:
-        file_size(path)
+def _pickle(work: object) -> bytes | None:
+    with suppress(Exception):  # a user's function may hold anything, such as a lock
+        return bytes(cloudpickle.dumps(work))
+    return None
 
 
 def _count_workers() -> int:
@@ -85,13 +79,12 @@ def _pool(n_workers: int, _process: int) -> Any:
     return ProcessPoolExecutor(n_workers, timeout=_IDLE_SECONDS, env={"OPENBLAS_NUM_THREADS": "1"})
 
 
-def _decode_task(paths: Sequence[str], max_samples: int | None) -> list[np.ndarray | None]:
-    """Return each waveform, or None for one that is too long to send whole."""
-    heads = (join(list(take(_stream(path, max_samples), _SHORT_SAMPLES + 1))) for path in paths)
-    return [_shrink(head) if len(head) <= _SHORT_SAMPLES else None for head in heads]
-
-
-def _shrink(waveform: np.ndarray) -> np.ndarray:
-    """Return 16-bit audio as such, which halves the traffic to the one reading process."""
-    pcm = (waveform.clip(-1, 1) * 2**15).clip(max=2**15 - 1).astype(np.int16)
-    return pcm if scale_pcm(pcm).tobytes() == waveform.tobytes() else waveform.copy()
+def _run_task(pickled: bytes, clips: Sequence[Clip | None], folder: str) -> list[object]:
+    results: list[object] = [None] * len(clips)
+    with suppress(Exception):
+        os.chdir(folder)  # an augmenter may hold relative paths
+        work = pickle.loads(pickled)
+        for place, clip in enumerate(clips):
+            if clip is not None:
+                results[place] = work(clip)
+    return results
