@@ -2,6 +2,7 @@
 
 from iwax.plots.clips import MapDisplay, TimelineDisplay
 from iwax.plots.det import DETDisplay
+from iwax.plots.generalization import CrossCorpusDisplay
 from iwax.plots.importance import (
     BandImportanceDisplay,
     ChannelImportanceDisplay,
@@ -13,6 +14,7 @@ __all__ = [
     "BandEERDisplay",
     "BandImportanceDisplay",
     "ChannelImportanceDisplay",
+    "CrossCorpusDisplay",
     "DETDisplay",
     "EERDisplay",
     "MapDisplay",

@@ -1,6 +1,7 @@
-"""The iWAX paper's experiment, on any corpus."""
+"""The iWAX paper's experiment, on any corpus, and tests across corpora."""
 
 from iwax.study.experiment import run_study
+from iwax.study.generalization import CrossCorpusResult, cross_corpus
 from iwax.study.results import Study
 
-__all__ = ["Study", "run_study"]
+__all__ = ["CrossCorpusResult", "Study", "cross_corpus", "run_study"]
