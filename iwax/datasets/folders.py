@@ -22,7 +22,7 @@ from iwax.datasets.layouts import (
     is_audio,
 )
 from iwax.datasets.locate import is_hidden, subfolders
-from iwax.datasets.splits import choose_split, select_split, standard_split
+from iwax.datasets.splits import choose_split, is_split_name, select_split, standard_split
 
 
 def list_wavefake(bases: list[Path], split: object) -> Corpus | None:
@@ -106,7 +106,7 @@ def _read_folder_names(parts: tuple[str, ...]) -> tuple[str | None, str, str]:
     depth = next((depth for depth, meaning in enumerate(meanings) if meaning), len(parts))
     label = meanings[depth] if len(set(meanings) - {None}) == 1 else None
     base = "/".join(parts[:depth])
-    splits = [name for name in map(standard_split, parts[:depth]) if name in SPLIT_NAMES]
+    splits = [standard_split(part) for part in parts[:depth] if is_split_name(part)]
     return label, base, splits[-1] if splits else base
 
 

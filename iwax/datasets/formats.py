@@ -83,6 +83,7 @@ LABELLED_LISTS = (
     Format("plain list", "id:file label other"),
     Format("plain list", "id:file other label"),
     Format("plain list", "id:clip label:binary"),
+    Format("plain list", "label:binary id:file"),
 )
 UNLABELLED_LISTS = (
     Format("table without labels", "id", has_header=True),

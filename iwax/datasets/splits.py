@@ -17,6 +17,11 @@ def standard_split(split: object) -> str:
     return _STANDARD.get(name, name)
 
 
+def is_split_name(name: str) -> bool:
+    """Tell whether a name is a usual one for a split, in any spelling."""
+    return standard_split(name) in SPLIT_NAMES
+
+
 def choose_split(split: object, present: Iterable[str], source: object, hint: str = "") -> str:
     """Return which of the splits ``present`` is meant. None means the only one."""
     present = sorted(present)

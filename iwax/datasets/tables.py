@@ -17,6 +17,7 @@ from iwax._labels import BONAFIDE, NONTARGET, SPOOF, TARGET, label_meaning, tria
 from iwax.datasets import formats
 from iwax.datasets.formats import NO_VALUE, SCORE_COLUMNS, Format
 from iwax.datasets.sniff import Dialect, sniff, split_line
+from iwax.datasets.splits import is_split_name
 
 MAX_BYTES = 2**30
 _NEVER_EMPTY = ("id", "label", "trial", "same", "subset", "sasv_score")
@@ -190,6 +191,8 @@ def _convert(table: pd.DataFrame, format: Format, spoof_label: object, may_use_w
         table["label"] = _to_labels(table["label"], spoof_label, may_use_words)
     elif format in formats.UNLABELLED_LISTS:
         _check_unlabelled(table, spoof_label)
+    if "other" in format.columns and any(map(is_split_name, table["other"].unique())):
+        table["split"] = table.pop("other")
     if "speaker" in table:
         table.loc[table["speaker"] == "", "speaker"] = NO_VALUE
     if "subset" in format.columns:

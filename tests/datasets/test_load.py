@@ -374,3 +374,10 @@ def test_a_real_list_keeps_its_other_columns(real_data):
     corpus = load_corpus(real_data / "wild" / "clips.csv")
     assert Counter(corpus.labels) == {"bonafide": 842, "spoof": 922}
     assert {"kind", "source", "language", "original_path"} <= set(corpus.table)
+
+
+def test_a_list_without_a_header_keeps_its_splits_apart(tmp_path):
+    rows = "a.wav real train\nb.wav fake test\n"
+    assert load_list(tmp_path, rows, "eval").ids.tolist() == ["b.wav"]
+    with pytest.raises(ValueError, match="several splits"):
+        load_list(tmp_path, rows)

@@ -102,7 +102,11 @@ def test_a_users_own_columns_drop_and_change_nothing(file, other):
 
 
 @pytest.mark.parametrize(
-    "row", ["{id} {word}", "{word} {id}", "{id} {word} 1", "{id} ann {word}", "{id} {number}"]
+    "row",
+    [
+        *("{id} {word}", "{word} {id}", "{id} {word} 1", "{id} ann {word}"),
+        *("{id} {number}", "{number} {id}"),
+    ],
 )
 @settings(max_examples=12)
 @given(data=st.data())
