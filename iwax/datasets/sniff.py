@@ -151,10 +151,16 @@ def _fit(row: list[str], kinds: list[str]) -> float:
     """Return the share of the recognisable kinds of cell that look right in this row."""
     if len(row) != len(kinds) or any(cell.endswith(SEPARATORS) for cell in row):
         return 0
-    if "id" in kinds and _FRACTION.fullmatch(row[kinds.index("id")]):  # a score is no id
+    if "id" in kinds and _is_part_of_a_score(*row[kinds.index("id") :][:2]):
         return 0
     checks = [_FITS[kind](cell) for kind, cell in zip(kinds, row, strict=True) if kind in _FITS]
     return sum(map(bool, checks)) / len(checks)
+
+
+def _is_part_of_a_score(cell: str, following: str = "") -> bool:
+    """Tell whether a would-be id is a score, or ends in one that was cut at its decimal comma."""
+    is_cut = following.isdigit() and re.search(r"[\s;|][-+]?\d+$", cell)
+    return bool(is_cut or _FRACTION.fullmatch(cell))
 
 
 def _digit_shapes(cells: list[str]) -> set[str]:

@@ -178,6 +178,7 @@ def test_titles_that_may_be_rows_are_counted(file, first):
     [
         ("U_1 0.5\nU_2 1.5\nTotal 2.0\n", "line 3, 'Total', is a summary"),
         ("U_1 0.9 0.1\nU_2 0.2 0.8\n", "unknown columns"),
+        ("U_1\t0,9\nU_2\t-1\xa0234,5\n", "not a number.* on line 2"),
     ],
 )
 def test_other_numbers_do_not_pass_for_scores(file, text, message):
