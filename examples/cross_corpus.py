@@ -14,8 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from iwax.audio import as_audio
-from iwax.audio.conditions import ColoredNoise, Telephone
+from iwax.audio import ColoredNoise, Telephone, as_audio
 from iwax.datasets import Corpus, make_spoofing_corpus
 from iwax.plots import CrossCorpusDisplay
 from iwax.study import cross_corpus

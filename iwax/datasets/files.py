@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from iwax._utils import check_option
-from iwax.datasets.layouts import is_audio, without_suffix
+from iwax.datasets.layouts import has_audio_suffix, without_suffix
 
 
 def audio_paths(folders: Sequence[Path], names: Iterable[str], suffix: str) -> list[str]:
@@ -19,13 +19,13 @@ def audio_paths(folders: Sequence[Path], names: Iterable[str], suffix: str) -> l
     one take another only if none is there as written, which means that the audio was converted.
     """
     names = [name.replace("\\", "/") for name in names]  # a list may come from Windows
-    written = [name if is_audio(name) else name + suffix for name in names]
+    written = [name if has_audio_suffix(name) else name + suffix for name in names]
     search = _Search(folders)
     exact = [search.find(file) for file in written]
     is_converted = not any(exact)
     paths = []
     for name, file, path in zip(names, written, exact, strict=True):
-        if path is None and (is_converted or not is_audio(name)):
+        if path is None and (is_converted or not has_audio_suffix(name)):
             path = search.find_with_any_suffix(file)
         paths.append(path or search.candidates(file)[0])
     return paths
@@ -82,7 +82,7 @@ class _Search:
 
     def _index_by_stem(self, folder: str) -> dict[str, list[str]]:
         paths: dict[str, list[str]] = {}
-        for file in sorted(filter(is_audio, self.files_in(folder))):
+        for file in sorted(filter(has_audio_suffix, self.files_in(folder))):
             paths.setdefault(without_suffix(file), []).append(f"{folder}/{file}")
         return paths
 

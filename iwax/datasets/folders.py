@@ -19,7 +19,7 @@ from iwax.datasets.layouts import (
     SPLIT_NAMES,
     WAVEFAKE,
     WHOLE,
-    is_audio,
+    has_audio_suffix,
 )
 from iwax.datasets.locate import is_hidden, subfolders
 from iwax.datasets.splits import choose_split, is_split_name, select_split, standard_split
@@ -41,7 +41,7 @@ def list_wavefake(bases: list[Path], split: object) -> Corpus | None:
         for folder in sorted(base.glob(pattern))
         if not base.match(pattern)  # one folder holds a copy of itself
         for path in sorted(folder.glob("[!.]*"))
-        if is_audio(path.name)
+        if has_audio_suffix(path.name)
     ]
     if not any(row["label"] == SPOOF for row in rows):
         return None
@@ -86,7 +86,7 @@ def _rows_under(root: Path) -> list[tuple[str, str, str | None, str, str]]:
         label, base, split = _read_folder_names(parts)
         for name in names:
             path = folder / name
-            if is_audio(name):
+            if has_audio_suffix(name):
                 rows.append(("/".join([*parts, name]), str(path), label, base, split))
             elif label and path.suffix.lower() not in SIDECAR_SUFFIXES:
                 skipped.append(path)

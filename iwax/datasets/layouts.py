@@ -36,14 +36,14 @@ SIDECAR_SUFFIXES = (
 """Files that lie beside audio, and are passed over without a word."""
 
 
-def is_audio(name: str) -> bool:
+def has_audio_suffix(name: str) -> bool:
     """Tell whether a name ends in the suffix of audio, or of video that may hold some."""
     return name[name.rfind(".") :].lower() in _AUDIO_SUFFIX_SET
 
 
 def without_suffix(name: str) -> str:
     """Return a name without its audio suffix. Any other dot is part of the name."""
-    return name.rpartition(".")[0] if is_audio(name) else name
+    return name.rpartition(".")[0] if has_audio_suffix(name) else name
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,9 @@ def load_trials(
         raise _unknown_layout(root, layouts.TRIALS, "or a trial list")
     table, format = read_table(found.list_file, formats.TRIAL_LISTS)
 
-    enrolled = {name: [name] for name in table["speaker"].unique() if layouts.is_audio(name)}
+    enrolled = {
+        name: [name] for name in table["speaker"].unique() if layouts.has_audio_suffix(name)
+    }
     for file in [enrolment_file] if enrolment_file else found.enrolment_files:
         rows, _ = read_table(file, [formats.ENROLMENT])
         enrolled |= dict(zip(rows["speaker"], rows["ids"].str.split(","), strict=True))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from iwax._labels import label_meaning, trial_meaning
 from iwax.datasets.formats import HEADER_NAMES, NO_VALUE, SCORE_COLUMNS, Format
-from iwax.datasets.layouts import is_audio
+from iwax.datasets.layouts import has_audio_suffix
 
 # A space stands for any run of white space. The comma is last: it may be a decimal mark.
 SEPARATORS = (" ", "\t", ";", "|", ",")
@@ -21,8 +21,8 @@ _FITS: dict[str, Callable[[str], object]] = {
     "binary": lambda cell: cell in {"0", "1"},
     "gender": lambda cell: cell.upper() in {"F", "M"},
     "ids": lambda cell: all(re.search(r"\d", name) for name in cell.split(",")),
-    "file": is_audio,
-    "clip": lambda cell: is_audio(cell) or _NUMBERED_ID.fullmatch(cell),
+    "file": has_audio_suffix,
+    "clip": lambda cell: has_audio_suffix(cell) or _NUMBERED_ID.fullmatch(cell),
     "blank": lambda cell: cell == NO_VALUE,
     **dict.fromkeys(SCORE_COLUMNS, _NUMBER.fullmatch),
 }
@@ -132,7 +132,7 @@ def _is_broken_row(row: list[str], example: list[str], format: Format) -> bool:
     cells = dict(zip(format.columns, example, strict=True))
     names = [cells[name] for name in ("id", "speaker") if name in cells]
     shares_a_shape = not _digit_shapes(names).isdisjoint(_digit_shapes(row))
-    return shares_a_shape or _fit(row, format.kinds) > 0 or any(map(is_audio, row))
+    return shares_a_shape or _fit(row, format.kinds) > 0 or any(map(has_audio_suffix, row))
 
 
 def _may_be_a_row(row: list[str], format: Format) -> bool:

@@ -12,9 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from iwax._labels import BONAFIDE, SPOOF
 from iwax._scoring import list_steps, sign_of, spoof_scores
 from iwax._utils import check_count, check_scores, progress
-from iwax.audio import Audio
+from iwax.audio import Audio, ColoredNoise, LossyCodec, Telephone, TrimSilence
 from iwax.audio.alteration import Augmenter
-from iwax.audio.conditions import ColoredNoise, LossyCodec, Telephone, TrimSilence
 from iwax.datasets import Corpus
 from iwax.datasets.corpus import name_corpora
 from iwax.metrics import bootstrap_interval
