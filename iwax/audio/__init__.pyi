@@ -11,6 +11,8 @@ from .conditions import TrimSilence as TrimSilence
 from .conditions import default_augmenters as default_augmenters
 from .decode import load_audio as load_audio
 from .filter import SincBandFilter as SincBandFilter
+from .speech import has_speech as has_speech
+from .speech import speech_seconds as speech_seconds
 from .view import Audio as Audio
 from .view import as_audio as as_audio
 from .view import is_audio as is_audio
