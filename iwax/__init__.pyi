@@ -1,10 +1,13 @@
 from . import audio as audio
 from . import calibration as calibration
 from . import datasets as datasets
+from . import detection as detection
 from . import detectors as detectors
 from . import explain as explain
 from . import metrics as metrics
 from . import model_selection as model_selection
+from . import nn as nn
+from . import persistence as persistence
 from . import plots as plots
 from . import sasv as sasv
 from . import study as study
@@ -12,8 +15,9 @@ from .audio import Audio as Audio
 from .audio import SincBandFilter as SincBandFilter
 from .audio import load_audio as load_audio
 from .classifier import IWAXClassifier as IWAXClassifier
-from .classifier import ShiftWarning as ShiftWarning
+from .detection import ShiftWarning as ShiftWarning
 from .extractor import FrameFeatures as FrameFeatures
+from .extractor import Pooling as Pooling
 from .extractor import W2V2Extractor as W2V2Extractor
 from .persistence import load as load
 from .persistence import save as save

@@ -30,14 +30,24 @@ def trial_meaning(label: object) -> str | None:
 def spoof_sign(labels: list[Any], spoof_label: Any) -> int:
     """Return 1 if ``labels[1]`` is the spoof class and -1 if ``labels[0]`` is."""
     if spoof_label is not None:
-        if spoof_label not in labels:
+        if spoof_label in labels:
+            return 1 if spoof_label == labels[1] else -1
+        if labels != [0, 1] or not isinstance(spoof_label, str):
             raise ValueError(f"spoof_label={spoof_label!r} is not one of the classes {labels}.")
-        return 1 if spoof_label == labels[1] else -1
+        # Ensembles and cross_val_predict number the labels in their sorted order.
+        others = [word for word, meaning in _MEANINGS.items() if meaning == BONAFIDE]
+        if label_meaning(spoof_label) == SPOOF and _plain(spoof_label) > max(others):
+            return 1
+        raise ValueError(
+            f"The classes are 0 and 1, and spoof_label={spoof_label!r} could be either. If "
+            "scikit-learn numbered them, set spoof_label to 0 if it sorts first, and else to 1."
+        )
     first, second = map(label_meaning, labels)
     if first == second:
         raise ValueError(
             f"Cannot tell which of the classes {labels} is spoof, which costs and the scores of "
-            "clips over 4 s depend on. Set spoof_label. A fitted model needs no refit for that."
+            "clips over 4 s depend on. Set spoof_label: to 'spoof' if scikit-learn has numbered "
+            "'bonafide' and 'spoof'. A fitted model needs no refit for that."
         )
     return 1 if first == BONAFIDE or second == SPOOF else -1
 

@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,18 @@ MEMORY_BUDGET = 2**30
 def progress(steps: Iterable[Any] | None, title: str, **options: Any) -> tqdm:
     """Return a progress bar that appears only once the work has proved slow."""
     return tqdm(steps, desc=title, delay=2, leave=False, **options)
+
+
+@contextmanager
+def restoring_on_failure(estimator: object) -> Iterator[None]:
+    """Put an estimator's attributes back if the block fails, so that a failed fit loses nothing."""
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        vars(estimator).clear()
+        vars(estimator).update(before)
+        raise
 
 
 def import_extra(module: str, feature: str) -> Any:

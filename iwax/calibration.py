@@ -4,13 +4,15 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import minimize
 from scipy.special import expit, logit
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
+from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from iwax._labels import spoof_sign
-from iwax._utils import check_scores
+from iwax._migrations import Migrating
+from iwax._steps import Calibrator, log_odds_of, sign_of, spoof_label_of
+from iwax._utils import check_scores, restoring_on_failure
 from iwax.metrics.costs import Costs, as_costs
 from iwax.metrics.countermeasure import scores_of
 from iwax.metrics.inputs import orient
@@ -18,7 +20,7 @@ from iwax.metrics.inputs import orient
 __all__ = ["LLRCalibrator"]
 
 
-class LLRCalibrator(ClassifierMixin, BaseEstimator):
+class LLRCalibrator(Migrating, ClassifierMixin, Calibrator):
     """Turn a fitted detector's scores into log-likelihood ratios, and decide by stated costs.
 
     It learns a slope and an offset by logistic regression. Both classes weigh the same, so
@@ -35,7 +37,7 @@ class LLRCalibrator(ClassifierMixin, BaseEstimator):
     pos_label : label, default=None
         The class that high scores mean. Needed only without an ``estimator``.
     spoof_label : label, default=None
-        The spoof class, where the labels do not say.
+        The spoof class, where neither the labels nor the detector say.
 
     Attributes
     ----------
@@ -43,6 +45,9 @@ class LLRCalibrator(ClassifierMixin, BaseEstimator):
         The labels, sorted.
     slope_, offset_ : float
         :meth:`decision_function` is ``slope_ * score + offset_``.
+    reads_log_odds_ : bool
+        Whether an estimator with only ``predict_proba`` is read as log-odds. It is False only for
+        a calibrator that iwax 0.2 or earlier fitted, whose line is over probabilities.
     threshold_ : float
         :meth:`predict` gives ``classes_[1]`` where :meth:`decision_function` is above it.
 
@@ -87,21 +92,25 @@ class LLRCalibrator(ClassifierMixin, BaseEstimator):
             unfitted = "Fit the detector first. To keep it through clone, use FrozenEstimator."
             check_is_fitted(self.estimator, msg=unfitted)
             pos_label = self.estimator.classes_[1]
-        scores = self._scores(X)
-        is_bonafide, oriented = orient(y, scores, pos_label, self.spoof_label)
-        if oriented[is_bonafide].mean() <= oriented[~is_bonafide].mean():
-            raise ValueError(
-                f"On these clips the scores are no higher for {str(pos_label)!r}, so they cannot "
-                "be calibrated. Check the labels and the scores' direction, or use more clips."
-            )
-        self.classes_ = np.unique(y)
-        self.slope_, self.offset_ = _fit_line(scores, y == self.classes_[1])
+            self._check_same_spoof_class()
+        with restoring_on_failure(self):
+            self.reads_log_odds_ = True
+            scores = self._scores(X)
+            is_bonafide, oriented = orient(y, scores, pos_label, spoof_label_of(self))
+            if oriented[is_bonafide].mean() <= oriented[~is_bonafide].mean():
+                raise ValueError(
+                    f"On these clips the scores are no higher for {str(pos_label)!r}, so they "
+                    "cannot be calibrated. Check the labels and the scores' direction, or use more "
+                    "clips."
+                )
+            self.classes_ = np.unique(y)
+            self.slope_, self.offset_ = _fit_line(scores, y == self.classes_[1])
         return self
 
     @property
     def threshold_(self) -> float:
         """The value of :meth:`decision_function` at which both decisions cost the same."""
-        return -self._spoof_sign() * as_costs(self.costs).threshold
+        return -sign_of(self) * as_costs(self.costs).threshold
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return natural-log likelihood ratios for ``classes_[1]``, of shape (n_clips,)."""
@@ -110,7 +119,7 @@ class LLRCalibrator(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return posteriors under the prior in ``costs``, of shape (n_clips, 2)."""
-        prior_odds = self._spoof_sign() * logit(as_costs(self.costs).p_spoof)
+        prior_odds = sign_of(self) * logit(as_costs(self.costs).p_spoof)
         log_odds = self.decision_function(X) + prior_odds
         return expit(np.column_stack([-log_odds, log_odds]))
 
@@ -120,27 +129,29 @@ class LLRCalibrator(ClassifierMixin, BaseEstimator):
         return self.classes_[is_second.astype(int)]
 
     def _scores(self, X: Any) -> np.ndarray:
-        scores = X if self.estimator is None else scores_of(self.estimator, X)
-        return check_scores(scores, len(scores), "X" if self.estimator is None else "the scores")
+        if self.estimator is None:
+            return check_scores(X, len(X), "X")
+        scores = (log_odds_of if self.reads_log_odds_ else scores_of)(self.estimator, X)
+        return check_scores(scores, len(scores), "the scores")
 
-    def _spoof_sign(self) -> int:
-        check_is_fitted(self)
-        return spoof_sign(self.classes_.tolist(), self.spoof_label)
+    def _check_same_spoof_class(self) -> None:
+        if self.spoof_label is None:
+            return
+        own_sign = spoof_sign(self.estimator.classes_.tolist(), self.spoof_label)
+        try:
+            detectors_sign = sign_of(self.estimator)
+        except ValueError:  # it does not know
+            return
+        if own_sign != detectors_sign:
+            raise ValueError(
+                f"spoof_label={self.spoof_label!r}, but the detector takes the other class for "
+                "spoof. Leave it out here, or correct the detector's."
+            )
 
 
 def _fit_line(scores: np.ndarray, is_positive: np.ndarray) -> tuple[float, float]:
     centre, scale = scores.mean(), scores.std()
-    design = np.where(is_positive, 1, -1) * np.stack(
-        [(scores - centre) / scale, np.ones(len(scores))]
-    )
-    weights = 0.5 / np.where(is_positive, is_positive.sum(), (~is_positive).sum())
-    # On real and Gaussian scores of 5 to 1,000 clips a class, this beat Platt's soft targets.
-    penalty = np.array([0.1 / len(scores), 0])
-
-    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
-        margins = line @ design
-        value = weights @ np.logaddexp(0, -margins) + penalty @ line**2 / 2
-        return value, penalty * line - design @ (weights * expit(-margins))
-
-    slope, offset = minimize(loss, [0, 0], jac=True, tol=1e-9).x
-    return float(slope / scale), float(offset - slope / scale * centre)
+    model = LogisticRegression(C=10, class_weight="balanced", tol=1e-10)
+    model.fit((scores[:, None] - centre) / scale, is_positive)
+    slope = float(model.coef_[0, 0] / scale)
+    return slope, float(model.intercept_[0] - slope * centre)

@@ -1,6 +1,10 @@
+import hashlib
+import http.server
 import os
+import threading
 from pathlib import Path
 
+import huggingface_hub
 import hypothesis
 import matplotlib.pyplot as plt
 import pytest
@@ -103,9 +107,9 @@ def forward_passes(monkeypatch):
     sizes, run = [], _Fused.__call__
     monkeypatch.setattr(replay, "_CALLS_BEFORE_RECORDING", float("inf"))  # a replay is not seen
 
-    def counted(self, windows):
+    def counted(self, windows, layers):
         sizes.append(len(windows))
-        return run(self, windows)
+        return run(self, windows, layers)
 
     monkeypatch.setattr(_Fused, "__call__", counted)
     return sizes
@@ -123,3 +127,60 @@ def torchaudio():
 def close_figures():
     yield
     plt.close("all")
+
+
+class MockHub(http.server.ThreadingHTTPServer):
+    """Serves folders as the Hugging Face hub does, on this machine."""
+
+    def __init__(self, monkeypatch):
+        super().__init__(("127.0.0.1", 0), MockHubHandler)
+        self.monkeypatch, self.revisions, self.downloads = monkeypatch, {}, []
+
+    def publish(self, repository, **folders):
+        for revision, folder in folders.items():
+            commit = hashlib.sha1(str(folder).encode()).hexdigest()
+            for name in (revision, commit):
+                self.revisions[repository, name] = commit, Path(folder)
+
+    def go_offline(self):
+        self.monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+
+
+class MockHubHandler(http.server.BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        repository, _, rest = self.path[1:].partition("/resolve/")
+        revision, _, name = rest.partition("/")
+        commit, folder = self.server.revisions.get((repository, revision), (None, None))
+        is_found = folder is not None and (folder / name).is_file()
+        data = (folder / name).read_bytes() if is_found else b""
+        self.send_response(200 if is_found else 404)
+        if not is_found:
+            self.send_header("X-Error-Code", "EntryNotFound" if folder else "RepoNotFound")
+        self.send_header("X-Repo-Commit", commit or "")
+        self.send_header("ETag", hashlib.sha1(data).hexdigest())
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        if self.command == "GET" and is_found:
+            self.server.downloads.append(name)
+            self.wfile.write(data)
+
+    do_GET = do_HEAD
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """Point the hub's client at an empty mock, with an empty cache."""
+    with MockHub(monkeypatch) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url, constants = f"http://127.0.0.1:{server.server_port}", huggingface_hub.constants
+        template = url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub-cache"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        yield server
+        server.shutdown()

@@ -3,6 +3,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
+from sklearn.naive_bayes import GaussianNB
 
 import iwax
 from iwax.calibration import LLRCalibrator
@@ -62,3 +63,20 @@ def test_it_is_saved_with_the_detector(pipeline, corpus, tmp_path):
     loaded = iwax.load(tmp_path)
     assert loaded.threshold_ == model.threshold_ == pytest.approx(np.log(0.7 / 3))
     np.testing.assert_array_equal(loaded.decision_function(paths), model.decision_function(paths))
+
+
+def test_probabilities_are_read_as_log_odds():
+    labels, true_ratios, _ = gaussian(0, 5000, 5000)
+    X = true_ratios[:, None]
+    calibrated = LLRCalibrator(GaussianNB().fit(X, labels)).fit(X, labels)
+    assert calibrated.decision_function([[-12], [12]]) == pytest.approx([12, -12], rel=0.1)
+
+
+def test_the_detectors_spoof_label_is_read_and_cannot_be_contradicted():
+    labels, true_ratios, _ = gaussian(0, 100, 100)
+    X, y = true_ratios[:, None], (labels == "bonafide").astype(int)
+    model = iwax.IWAXClassifier(booster="linear", spoof_label=0).fit(X, y)
+    assert LLRCalibrator(model).fit(X, y).threshold_ == pytest.approx(-np.log(1.9))
+    assert iwax.plots.DETDisplay.from_estimator(model, X, y).eer < 0.15
+    with pytest.raises(ValueError, match="the other class"):
+        LLRCalibrator(model, spoof_label=1).fit(X, y)

@@ -25,8 +25,8 @@ from sklearn.pipeline import make_pipeline
 import iwax
 from iwax.nn import aasist
 from iwax.nn.ecapa import ECAPA
+from iwax.nn.published import speakers
 from iwax.nn.resnet import SpeakerResNet
-from iwax.sasv import checkpoints
 from iwax.study import comparison, experiment
 from iwax.training import settings
 
@@ -98,7 +98,7 @@ def stand_ins(tmp_path_factory, make_checkpoint, torchaudio):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setattr(checkpoints, "_WAVLM_LARGE", wavlm.config.to_dict())
+        patch.setattr(speakers, "_WAVLM_LARGE", wavlm.config.to_dict())
         patch.setattr(experiment, "PAPER_BANDS", [(0, 128)])
         patch.setitem(comparison.PAPER_BOOSTING, "n_estimators", 5)
         patch.setattr(aasist, "_CHANNELS", (1, 2, 2, 2, 2, 2, 64))

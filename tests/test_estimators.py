@@ -1,5 +1,6 @@
 """One battery for every public estimator."""
 
+import copy
 import importlib
 import inspect
 import pickle
@@ -17,6 +18,7 @@ from sklearn.utils import get_tags
 import iwax
 from iwax import FineTune, IWAXClassifier, SincBandFilter, Training, W2V2Extractor, sasv
 from iwax.calibration import LLRCalibrator
+from iwax.detection import Detector
 from iwax.detectors import AASISTDetector, SpectrogramDetector
 
 QUICK = {"epochs": 1, "batch_size": 4, "validation_fraction": 0.25}
@@ -171,6 +173,18 @@ def test_order_and_batch_do_not_matter(case, fitted):
     together = case.output(fitted)
     assert_same(case.output(fitted, case.X[2::-1])[::-1], together)
     assert_same(case.output(fitted, case.X[1:2])[0], together[1])
+
+
+def test_a_detector_learns_what_is_familiar(case, fitted, corpus):
+    if not isinstance(fitted, Detector):
+        pytest.skip("not a detector")
+    detector = copy.deepcopy(fitted).fit_shift(corpus.paths[:40])
+    tones = np.sin(np.outer([0.5, 2], np.arange(64_600)))
+    assert (
+        np.median(detector.shift_scores(corpus.paths[40:])) < 1 < detector.shift_scores(tones).min()
+    )
+    with pytest.warns(iwax.ShiftWarning):
+        detector.predict(tones)
 
 
 def test_use_before_fit(case, fitted):

@@ -1,3 +1,5 @@
+import ast
+import graphlib
 import re
 import runpy
 import shutil
@@ -28,20 +30,37 @@ def test_the_quickstart_runs_on_a_corpus_folder(checkpoint, corpus, tmp_path, mo
     assert (tmp_path / "quickstart.png").stat().st_size > 1000
 
 
+PACKAGE = Path(__file__).parents[1] / "iwax"
 LAYERS = [
-    {"_files", "_utils", "_labels", "_scoring"},
+    {"_utils", "_labels", "_steps", "_files", "_migrations"},
     *({name} for name in ("audio", "datasets", "metrics", "model_selection", "plots", "nn")),
-    *({name} for name in ("training", "extractor", "classifier")),
-    {"detectors", "calibration"},
+    *({name} for name in ("inference", "training", "extractor", "detection")),
+    {"classifier", "detectors", "calibration"},
     {"explain", "study", "sasv"},
     {"persistence"},
 ]
 
 
-def test_imports_run_one_way():
-    package = Path(__file__).parents[1] / "iwax"
+def list_imports():
+    """Return the modules of iwax that each one imports, inside functions too."""
+    files = {
+        ".".join(f.relative_to(PACKAGE.parent).with_suffix("").parts): f
+        for f in PACKAGE.rglob("*.py")
+    }
+    files = {name.removesuffix(".__init__"): file for name, file in files.items()}
+    imports = {name: set() for name in files}
+    for name, file in files.items():
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "iwax":
+                modules = (f"{node.module}.{alias.name}" for alias in node.names)
+                imports[name] |= {module if module in files else node.module for module in modules}
+    return imports
+
+
+def test_imports_run_one_way_and_in_no_circle():
     layer = {name: number for number, names in enumerate(LAYERS) for name in names}
-    for file in set(package.rglob("*.py")) - {package / "__init__.py"}:
-        part = file.relative_to(package).parts[0].removesuffix(".py")
-        for used in re.findall(r"^ *from iwax(?:\.| import )(\w+)", file.read_text(), re.MULTILINE):
-            assert used == part or layer[used] < layer[part] or not layer[used], (file, used)
+    imports = list_imports()
+    for module, used in imports.items():
+        for part, other in ((module.split(".")[1], name.split(".")[1]) for name in used):
+            assert other == part or layer[other] < layer[part] or not layer[other], (module, other)
+    graphlib.TopologicalSorter(imports).prepare()

@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 
 from iwax._utils import check_count
 from iwax.audio.view import Audio, as_audio
-from iwax.audio.waveform import SAMPLE_RATE, scale_pcm
+from iwax.audio.waveform import SAMPLE_RATE, WINDOW_SAMPLES, scale_pcm
 
 
 def sinc_kernel(
@@ -23,7 +23,7 @@ def sinc_kernel(
     return window * (high * np.sinc(high * taps) - low * np.sinc(low * taps))
 
 
-class SincBandFilter(TransformerMixin, BaseEstimator, torch.nn.Module):
+class SincBandFilter(TransformerMixin, BaseEstimator, torch.nn.Module, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     r"""Keep one frequency band, with a windowed sinc filter of fixed cutoffs.
 
     The kernel is equation 1 of the iWAX paper under a Blackman window :math:`w`, not rescaled:
@@ -100,6 +100,14 @@ class SincBandFilter(TransformerMixin, BaseEstimator, torch.nn.Module):
             It filters each window after its length is fixed, so repeats have no click.
         """
         return as_audio(X).with_filters(clone(self).fit())
+
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
+        """Return a name for each sample of a window, so that a Pipeline can name its outputs."""
+        return np.array([f"sample {number}" for number in range(WINDOW_SAMPLES)], object)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Return the filter as it is: audio stays a lazy view, whatever later steps return."""
+        return self
 
     def forward(self, waveforms: Any) -> Any:
         """Filter along the last axis, on the input's device and differentiably.

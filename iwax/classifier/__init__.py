@@ -1,6 +1,6 @@
-"""The boosted classifier, with its temporal and band analyses."""
+"""The iWAX classifier: its heads, and its temporal and band analyses."""
 
 from iwax.classifier.estimator import IWAXClassifier
-from iwax.classifier.shift import ShiftWarning
+from iwax.classifier.heads import BOOSTERS, Booster
 
-__all__ = ["IWAXClassifier", "ShiftWarning"]
+__all__ = ["BOOSTERS", "Booster", "IWAXClassifier"]

@@ -8,13 +8,13 @@ import pandas as pd
 
 from iwax._utils import progress
 from iwax.audio import SAMPLE_RATE
-from iwax.classifier.holdout import Holdout, UnavailableError
-from iwax.extractor import FrameFeatures
-from iwax.extractor.readout import Readout
+from iwax.classifier.holdout import Holdout, rank_columns
+from iwax.extractor.frames import Frames, UnavailableError
+from iwax.extractor.readout import Readout, name_columns
 
 NYQUIST_HZ = SAMPLE_RATE / 2
 DEFAULT_EDGES_HZ = (0, 128, 256, 512, 1024, 2048, 4096, NYQUIST_HZ)
-N_COMPARED_CHANNELS = 30
+N_COMPARED_CHANNELS, N_NAMED = 30, 3
 ATTRIBUTES = ("band_importance_", "bands_", "band_results_")
 
 
@@ -53,34 +53,33 @@ def sample_clips(
 
 def analyze_bands(
     holdout: Holdout,
-    views: list[FrameFeatures],
+    frames: Frames,
     full_band_table: np.ndarray,
     edges: np.ndarray,
     readout: Readout,
 ) -> dict[str, Any]:
-    """Return the classifier's band attributes, by name. ``views`` hold the holdout's clips."""
-    filters = views[0].audio.filters
-    lowest = max((band_filter.low_hz for band_filter in filters), default=0)
-    highest = min((band_filter.high_hz for band_filter in filters), default=NYQUIST_HZ)
-    full_band = top_channels(holdout.probe(full_band_table).importance)
-    if not full_band:
-        raise UnavailableError("the boosters made no splits. Fit on more, or more varied, clips.")
-
+    """Return the classifier's band attributes, by name. ``frames`` are of the holdout's clips."""
+    lowest, highest = frames.passband
     passed = edges.clip(lowest, highest)
     is_empty = passed[:, 0] >= passed[:, 1]
     if is_empty.all():
         raise UnavailableError(f"no band lies in the filters' {lowest:g} to {highest:g} Hz.")
-    parts = [view.read_bands(edges[~is_empty].tolist(), readout) for view in views]
-    tables = iter(np.concatenate(parts).swapaxes(0, 1))
+    full_band = top_channels(holdout.probe(full_band_table).importance)
+    tables = iter(frames.read_bands(edges[~is_empty].tolist(), readout).swapaxes(0, 1))
+    if not full_band:
+        raise UnavailableError("the boosters made no splits. Fit on more, or more varied, clips.")
+
+    names = name_columns(readout.columns(frames.shape[-1]))
     records = []
     for band in progress(range(len(edges)), "Bands"):
         if is_empty[band]:
-            records.append((*edges[band], np.nan, 0, True))
+            records.append((*edges[band], np.nan, 0, True, ""))
             continue
         probe = holdout.probe(next(tables))
         overlap = len(full_band & top_channels(probe.importance))
-        records.append((*passed[band], probe.eer, overlap, False))
-    columns = ["low_hz", "high_hz", "eer", "top30_overlap", "filtered_out"]
+        best = ", ".join(names[column] for column in rank_columns(probe.importance, N_NAMED))
+        records.append((*passed[band], probe.eer, overlap, False, best))
+    columns = ["low_hz", "high_hz", "eer", "top30_overlap", "filtered_out", "top_columns"]
     results = pd.DataFrame(records, columns=columns).astype({"low_hz": float, "high_hz": float})
     return {
         "band_importance_": np.fmax(0, 1 - 2 * results["eer"].to_numpy()),
@@ -97,5 +96,4 @@ def _share_out(total: int, share: float, n_first: int, n_second: int) -> tuple[i
 
 def top_channels(importance: np.ndarray) -> set[int]:
     """Return the 30 most important channels, as far as they have any importance."""
-    best = np.argsort(-importance, kind="stable")[:N_COMPARED_CHANNELS]
-    return set(best[importance[best] > 0].tolist())
+    return set(rank_columns(importance, N_COMPARED_CHANNELS))

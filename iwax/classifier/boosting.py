@@ -1,73 +1,56 @@
 """XGBoost and LightGBM behind one small interface."""
 
 import threading
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from iwax._utils import import_extra, progress
+from iwax.classifier.base import Booster
 
+_DEFAULTS = {"min_child_weight": 0.001, "reg_lambda": 1, "max_bin": 64}
 _ROWS_WORTH_THREADS = 512
 _LIMITING = threading.Lock()  # limits that overlapped would restore each other's
 
 
-class Booster(Protocol):
-    """Fitted trees for one yes-or-no target."""
+@dataclass
+class Trees(Booster):
+    """Boosted trees. They take settings under XGBoost's names, and ``native`` is the library's."""
 
     native: Any
-    """The library's own booster."""
-    suffix: ClassVar[str]
-    """The extension of its files."""
-
-    def __init__(self, native: Any) -> None: ...
-
-    @classmethod
-    def train(
-        cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, rounds: int, **params: Any
-    ) -> Self:
-        """Fit on a table, with ``params`` under XGBoost's names."""
+    parameters = ("n_estimators", "max_depth", "learning_rate", "subsample", "colsample_bytree")
 
     def log_odds(self, X: np.ndarray) -> np.ndarray:
         """Return the log-odds that each row's target is true."""
+        with _threads_for(len(X), type(self)):
+            return self._margins(X)
 
-    def contributions(self, X: np.ndarray) -> np.ndarray:
-        """Return each column's TreeSHAP value, and last the expected log-odds."""
-
-    def importance(self, kind: str) -> np.ndarray:
-        """Return each column's "total_gain", or its "weight": the number of splits on it."""
-
-    def to_bytes(self) -> bytes:
-        """Return the trees in the library's own format."""
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
-        """Read what :meth:`to_bytes` wrote."""
+    @abstractmethod
+    def _margins(self, X: np.ndarray) -> np.ndarray: ...
 
 
-@dataclass
-class _XGBoost:
-    native: Any
-    suffix: ClassVar[str] = "ubj"
+class _XGBoost(Trees):
+    suffix = "ubj"
 
     @classmethod
-    def train(
-        cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, rounds: int, **params: Any
-    ) -> Self:
+    def train(cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, **params: Any) -> Self:
         import xgboost
 
-        params |= {"objective": "binary:logistic"}
-        table = xgboost.QuantileDMatrix(X, y, weight=weights, max_bin=params.get("max_bin"))
+        params = _DEFAULTS | params | {"objective": "binary:logistic"}
+        rounds = params.pop("n_estimators")
+        table = xgboost.QuantileDMatrix(X, y, weight=weights, max_bin=params["max_bin"])
         booster = xgboost.Booster(params, [table])
         for step in progress(range(rounds), "Boosting"):
             booster.update(table, step)
         return cls(booster.reset())
 
-    def log_odds(self, X: np.ndarray) -> np.ndarray:
+    def _margins(self, X: np.ndarray) -> np.ndarray:
         return self.native.inplace_predict(X, predict_type="margin").astype(np.float64)
 
     def contributions(self, X: np.ndarray) -> np.ndarray:
@@ -91,15 +74,11 @@ class _XGBoost:
         return cls(xgboost.Booster(model_file=bytearray(data)))
 
 
-@dataclass
-class _LightGBM:
-    native: Any
-    suffix: ClassVar[str] = "txt"
+class _LightGBM(Trees):
+    suffix = "txt"
 
     @classmethod
-    def train(
-        cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, rounds: int, **params: Any
-    ) -> Self:
+    def train(cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, **params: Any) -> Self:
         lightgbm = import_extra("lightgbm", "booster='lightgbm'")
         # These make the shared settings mean what they do in XGBoost.
         like_xgboost = {
@@ -109,13 +88,14 @@ class _LightGBM:
             "min_gain_to_split": params.pop("gamma", 0),
         }
         repeatable = {"deterministic": True, "force_col_wise": True, "verbosity": -1}
-        params = like_xgboost | repeatable | params | {"objective": "binary"}
+        params = like_xgboost | repeatable | _DEFAULTS | params | {"objective": "binary"}
+        rounds = params.pop("n_estimators")
         booster = lightgbm.Booster(params, lightgbm.Dataset(X, y, weight=weights, params=params))
         for _ in progress(range(rounds), "Boosting"):
             booster.update()
         return cls.from_bytes(cls(booster).to_bytes())  # lets go of the training data
 
-    def log_odds(self, X: np.ndarray) -> np.ndarray:
+    def _margins(self, X: np.ndarray) -> np.ndarray:
         return self.native.predict(X, raw_score=True)
 
     def contributions(self, X: np.ndarray) -> np.ndarray:
@@ -133,11 +113,11 @@ class _LightGBM:
         return cls(import_extra("lightgbm", "This model").Booster(model_str=data.decode()))
 
 
-BOOSTERS: dict[str, type[Booster]] = {"xgboost": _XGBoost, "lightgbm": _LightGBM}
+TREES: dict[str, type[Trees]] = {"xgboost": _XGBoost, "lightgbm": _LightGBM}
 
 
 @contextmanager
-def threads_for(n_rows: int, library: type) -> Iterator[None]:
+def _threads_for(n_rows: int, library: type) -> Iterator[None]:
     """Score a few rows in one thread. More are slow to wake, and spin on the decoders' cores."""
     if n_rows >= _ROWS_WORTH_THREADS:
         yield

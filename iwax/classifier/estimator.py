@@ -1,4 +1,4 @@
-"""``IWAXClassifier``: boosted trees on a read-out of wav2vec 2.0 frames."""
+"""``IWAXClassifier``: a head, by default boosted trees, on a read-out of wav2vec 2.0 frames."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,29 +7,37 @@ from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    validate_data,
+)
 
-from iwax._labels import check_two_classes, check_validation_labels, spoof_sign
-from iwax._scoring import DetectorMixin
-from iwax._utils import check_count, check_option
+from iwax._labels import check_two_classes, check_validation_labels
+from iwax._steps import groups_arguments
+from iwax._utils import check_count, check_option, choose_held_out, restoring_on_failure
+from iwax.audio import as_audio
 from iwax.classifier import bands as band_analysis
-from iwax.classifier import inputs, shift, temporal
-from iwax.classifier.boosting import BOOSTERS, Booster, threads_for
-from iwax.classifier.holdout import Holdout, UnavailableError, split_clips
-from iwax.classifier.inputs import Features
+from iwax.classifier import temporal
+from iwax.classifier.base import Booster
+from iwax.classifier.boosting import TREES
+from iwax.classifier.heads import BOOSTERS
+from iwax.classifier.holdout import Holdout
+from iwax.classifier.inputs import as_frames, check_weights, take_rows, view_of
+from iwax.detection import Detector, WindowScores, shift
+from iwax.detection.linearized import Linearized
 from iwax.extractor import leakage
-from iwax.extractor.engine import Batches
-from iwax.extractor.features import FrameFeatures, frame_times
-from iwax.extractor.readout import POSITIONS, Readout, ReadOuts, check_readout
-
-_BOOSTER_DEFAULTS = {"min_child_weight": 0.001, "reg_lambda": 1, "max_bin": 64}
+from iwax.extractor.differentiable import States
+from iwax.extractor.frames import Frames, JoinedFrames, UnavailableError
+from iwax.extractor.readout import POSITIONS, Pooling, Position, Readout, ReadoutLike, as_readout
 
 
-class IWAXClassifier(DetectorMixin, BaseEstimator):
+class IWAXClassifier(Detector):
     """Boosted trees that detect spoofed speech, and say when and in which band it shows.
 
     ``X`` is :class:`FrameFeatures`, an array of shape (n_clips, n_frames, n_channels) or
@@ -40,9 +48,9 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
     ----------
     extractor : W2V2Extractor, default=None
         A front-end to clone and apply to audio. In a Pipeline, leave it out.
-    readout : "mean" or float, default="mean"
-        What the trees see: the mean over frames, or the frame at this relative position.
-        The paper uses 0.5, with a fine-tuned front-end.
+    readout : "mean", float or Pooling, default="mean"
+        What the head sees: the mean over frames, the frame at a relative position, or statistics
+        of several layers. The paper uses 0.5, with a fine-tuned front-end.
     bands : "auto", None or list of (low_hz, high_hz), default="auto"
         The bands to analyse. "auto" is 0 to 128 Hz and the octaves up to 8 kHz. Each costs a
         forward pass over ``band_clips``; None skips the analysis, as searches should.
@@ -54,8 +62,9 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
     spoof_label : label, default=None
         The spoof class. Words such as "spoof", "fake" and "bonafide" need none. With other
         labels, combining windows raises until it is set.
-    booster : {"xgboost", "lightgbm"}, default="xgboost"
-        The library that grows the trees.
+    booster : {"xgboost", "lightgbm", "linear"}, default="xgboost"
+        The head: boosted trees from either library, or logistic regression on standardised
+        columns, which often holds up better on unseen sources. The next five are for trees.
     n_estimators : int, default=700
         Boosting rounds.
     max_depth : int, default=2
@@ -67,11 +76,12 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
     colsample_bytree : float, default=0.1
         The share of channels that a tree sees. The paper uses 1.
     booster_params : dict, default=None
-        More settings for the library. They win in every booster, also over our
-        ``min_child_weight=0.001``, ``reg_lambda=1`` and ``max_bin=64``.
+        More settings for the library. For trees, they win over our ``min_child_weight=0.001``,
+        ``reg_lambda=1`` and ``max_bin=64``. For "linear", they are ``LogisticRegression``'s, and
+        ``C`` is by default 75 over the number of columns.
     importance_type : {"total_gain", "weight"}, default="total_gain"
         How the analyses rank channels and frames. "weight", the number of splits, is the
-        paper's F-score.
+        paper's F-score. A linear head ranks columns by the variance of their terms.
     validation_fraction : float, default=0.3
         The share of clips that the analyses hold out when there is no ``X_val``. The final
         booster is always fitted on all of ``X``. Clips that the front-end was tuned on are
@@ -89,8 +99,9 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
         The frames' centres in seconds. A plain array is taken to have wav2vec 2.0's 20 ms hop.
     interval_importance_ : ndarray of shape (10,)
         The mean of ``temporal_importance_`` in each tenth of the window.
-    top_channels_ : ndarray of shape (3,)
-        The channels that matter most across the read-outs, best first.
+    top_channels_, top_layers_ : ndarray of shape (3,)
+        The channels that matter most across the read-outs, best first, and the layer of each.
+        -1 is the network's output.
     trajectory_importance_ : ndarray of shape (3, n_frames)
         The importance of each frame to each top channel's booster, not normalised.
     temporal_results_ : DataFrame
@@ -101,19 +112,21 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
         The bands' edges in Hz, narrowed to what the audio's own filters pass.
     band_results_ : DataFrame
         Each band's ``low_hz``, ``high_hz``, held-out ``eer``, ``top30_overlap`` with the full
-        band's channels, and whether it was ``filtered_out`` and so not measured.
-    feature_importances_ : ndarray of shape (n_channels,)
-        Each channel's importance to the final booster, not normalised.
-    booster_ : object
-        The final booster. ``booster_.native`` is the library's own.
+        band's channels, whether it was ``filtered_out`` and so not measured, and the names of
+        its three ``top_columns``.
+    feature_importances_ : ndarray of shape (n_columns,)
+        The importance of each of ``columns_`` to the final head, not normalised.
+    booster_ : Booster
+        The final head. For trees, ``booster_.native`` is the library's own.
     extractor_ : W2V2Extractor or None
         The clone of ``extractor``.
-    readout_ : "mean" or float
+    readout_ : "mean", float or Pooling
         The read-out that the booster was fitted on.
-    readout_moments_ : ndarray of shape (2, n_channels)
+    readout_moments_ : ndarray of shape (2, n_columns)
         Its mean and standard deviation over the training clips.
     shift_model_ : ndarray of shape (n_channels + 1, n_channels) or None
-        For :meth:`shift_scores`: the training clips' centre, then a whitening matrix.
+        For :meth:`shift_scores`: the centre of the training clips' mean frames, then a whitening
+        matrix. The frames are those of the deepest layer that is read.
     n_features_in_ : int
         The number of channels.
     off_limits_ : ndarray
@@ -132,20 +145,16 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
     True
     """
 
-    # A model that was saved or pickled by iwax 0.1 has neither.
-    shift_model_: np.ndarray | None = None
-    readout_moments_: np.ndarray | None = None
-
     def __init__(
         self,
         extractor: Any = None,
         *,
-        readout: Readout = "mean",
+        readout: ReadoutLike = "mean",
         bands: Literal["auto"] | Sequence[tuple[float, float]] | None = "auto",
         band_clips: int = 400,
         windows: Literal["all", "first"] = "all",
         spoof_label: Any = None,
-        booster: Literal["xgboost", "lightgbm"] = "xgboost",
+        booster: str = "xgboost",
         n_estimators: int = 700,
         max_depth: int = 2,
         learning_rate: float = 0.1,
@@ -206,164 +215,129 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
         self : IWAXClassifier
         """
         self._check_params()
-        # Work on a twin, so that a failed fit leaves this model as it was.
-        twin = type(self)(**self.get_params(deep=False))
-        twin._fit(X, y, sample_weight, groups, X_val, y_val)
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        self.__dict__.update(vars(twin))
+        with restoring_on_failure(self):
+            for name in [name for name in vars(self) if name.endswith("_")]:
+                delattr(self, name)
+            self._fit(X, y, sample_weight, groups, X_val, y_val)
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Return the log-odds of ``classes_[1]``, which is "spoof" for the usual labels.
+    @property
+    def columns_(self) -> pd.DataFrame:
+        """The ``layer``, ``statistic`` and ``channel`` of each column that the head reads."""
+        readout = as_readout(self.readout_)
+        return readout.columns(len(self.feature_importances_) // len(readout.columns(1)))
+
+    def as_module(self, at: Any = None) -> Linearized:
+        """Return the model as a linear function of its read-out, which is exact at one clip.
 
         Parameters
         ----------
-        X : features or audio of n_clips
-            As for :meth:`fit`.
+        at : FrameFeatures or audio of one clip
+            In the form that :meth:`fit` takes. Trees get the slopes of their TreeSHAP values.
 
         Returns
         -------
-        scores : ndarray of shape (n_clips,)
-
-        Warns
-        -----
-        ShiftWarning
-            If over a quarter of the clips are unlike the training clips.
+        module : torch.nn.Module
+            From filtered windows of shape (batch, 64600) to the log-odds of ``classes_[1]``.
         """
-        monitor = shift.Monitor()
+        if self.readout_moments_ is None:
+            raise ValueError("This model was saved without its training averages. Fit it again.")
+        if at is None or (view := view_of(self._prepare(at))) is None:
+            raise TypeError("as_module needs at=, one clip with its audio, to linearise around.")
+        readout = as_readout(self.readout_)
+        (row,) = view.read_out(readout)
+        slopes = self.booster_.slopes(row, *self.readout_moments_)
+        (contributions,) = self.booster_.contributions(row[None])
+        states = States(view.extractor, readout.layers, view)
+        return Linearized(states, readout, row, slopes, contributions)
 
-        def score_windows() -> Batches:
-            for rows, table, means in self._read_windows(X):
-                with threads_for(len(rows), type(self.booster_)):
-                    if self.shift_model_ is not None:
-                        monitor.add(rows, shift.distances(self.shift_model_, means))
-                    log_odds = self.booster_.log_odds(table)
-                yield rows, log_odds
+    def _prepare(self, X: Any) -> Frames:
+        frames = self._frames(X)
+        self._check_channels(X, frames, reset=False)
+        return frames
 
-        scores = self._combine_windows(score_windows())
-        monitor.warn()
-        return scores
-
-    def shift_scores(self, X: Any) -> np.ndarray:
-        """Return how far each clip lies from the training clips. Above 1, it is unlike them.
-
-        It is the Mahalanobis distance of the mean frame, in units that 5% of held-out training
-        clips exceed, and averaged over a long clip's windows.
-
-        Parameters
-        ----------
-        X : features or audio of n_clips
-            As for :meth:`fit`. In a Pipeline, pass ``model[:-1].transform(clips)``.
-
-        Returns
-        -------
-        distances : ndarray of shape (n_clips,)
-        """
-        check_is_fitted(self)
-        if self.shift_model_ is None:
-            raise ValueError(shift.UNAVAILABLE)
-        monitor = shift.Monitor()
-        for rows, _, means in self._read_windows(X):
-            monitor.add(rows, shift.distances(self.shift_model_, means))
-        return monitor.by_clip()
-
-    def _read_windows(self, X: Any) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Yield batches of clip rows, with their windows' read-outs and mean frames."""
-        check_is_fitted(self)
-        check_option("windows", self.windows, ["all", "first"])
-        features = self._features(X)
-        self._check_channels(X, features, reset=False)
-        leakage.check_unseen(features, self.off_limits_)
-        if self.windows == "all" and isinstance(features, FrameFeatures):
-            readouts = ReadOuts(tuple(dict.fromkeys([self.readout_, "mean"])))
-            for rows, vectors in features.iter_windows(readouts):
-                yield rows, vectors[:, 0], vectors[:, -1]
-        else:
-            tables = inputs.read_tables([features], [self.readout_, "mean"])
-            table = tables[self.readout_]
-            yield np.arange(len(table)), table, tables.get("mean", table)
+    def _score_windows(self, frames: Frames, hop: int | None) -> Iterator[WindowScores]:
+        leakage.check_unseen(frames, self.off_limits_)
+        readout = as_readout(self.readout_)
+        for places, (table, embeddings) in frames.read_windows([readout, _embedding(readout)], hop):
+            yield WindowScores(places, self.booster_.log_odds(table), embeddings)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, X_val: Any, y_val: Any) -> None:
         y = validate_data(self, y=y)
         check_classification_targets(y)
-        weights = None if sample_weight is None else inputs.check_weights(sample_weight, len(y))
+        weights = None if sample_weight is None else check_weights(sample_weight, len(y))
         if weights is not None and not weights.all():
             check_consistent_length(X, y, groups)
-            X, y, groups, weights = (inputs.take(a, weights > 0) for a in (X, y, groups, weights))
+            kept = np.flatnonzero(weights)
+            X, y, groups, weights = (take_rows(values, kept) for values in (X, y, groups, weights))
         self.classes_ = check_two_classes(y)
-        if self.spoof_label is not None:
-            spoof_sign(self.classes_.tolist(), self.spoof_label)
         targets = y == self.classes_[1]
         if X_val is not None or y_val is not None:
             targets = np.append(targets, check_validation_labels(X_val, y_val, self.classes_))
 
-        self.extractor_ = None if self.extractor is None else clone(self.extractor)
-        if self.extractor_ is not None:
-            self.extractor_.fit(X, y, **({} if groups is None else {"groups": groups}))
-        features = self._features(X)
-        self._check_channels(X, features, reset=True)
-        check_consistent_length(features, y)
-        parts = (
-            [features] if X_val is None else [features, self._validation_features(features, X_val)]
-        )
+        self.extractor_ = None
+        if self.extractor is not None:
+            self._check_scoring(self.classes_, as_audio(X))
+            takers = [] if groups is None else groups_arguments(self.extractor)
+            self.extractor_ = clone(self.extractor).fit(X, y, **dict.fromkeys(takers, groups))
+        training = self._frames(X)
+        self._check_channels(X, training, reset=True)
+        check_consistent_length(training, y, groups)
+        if self.extractor is None:
+            self._check_scoring(self.classes_, training.audio)
+        self.readout_ = self._choose_readout(training)
 
         seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
         rng = np.random.default_rng(seed)
-        train = partial(self._train, seed=seed)
-        tuned, self.off_limits_ = leakage.find_tuned(features)
-        fitted, held_out = split_clips(parts, targets, tuned, self.validation_fraction, rng)
+        tuned, self.off_limits_ = leakage.find_tuned(training)
+        if X_val is None:
+            frames = training
+            held_out = choose_held_out(targets, self.validation_fraction, rng, among=~tuned)
+            fitted = ~held_out
+        else:
+            validation = self._validation_frames(training, X_val)
+            frames = JoinedFrames(training, validation)
+            held_out = np.append(np.zeros(len(y), bool), ~leakage.find_tuned(validation)[0])
+            fitted = np.arange(len(targets)) < len(y)
 
-        self.readout_ = self.readout
-        frames = inputs.keep_if_small(parts)
-        tables = inputs.read_tables(frames, [self.readout, *POSITIONS, "mean"])
-        table = tables[self.readout][: len(y)]
+        readout = as_readout(self.readout_)
+        voters = {str(self.readout_): readout}
+        voters |= {str(at): Position(at, readout.layers) for at in POSITIONS}
+        kept_frames = frames.for_rereading(readout.layers)
+        *tables, embeddings = kept_frames.read_many([*voters.values(), _embedding(readout)])
+        table, train = tables[0][: len(y)], partial(self._train, self.booster, seed)
         self.booster_ = train(table, targets[: len(y)], weights)
         self.feature_importances_ = self.booster_.importance(self.importance_type)
         self.readout_moments_ = np.stack([table.mean(0), table.std(0)])
-        self.shift_model_ = shift.fit_domain(tables.get("mean", table)[: len(y)], tuned)
-        if self.readout != "mean":
-            tables.pop("mean", None)  # it has no vote in the temporal analysis
+        self.shift_model_ = shift.fit_domain(embeddings[: len(y)], tuned)
 
+        weights = None if weights is None else np.resize(weights, len(targets))
         holdout = Holdout(targets, weights, fitted, held_out, train, self.importance_type)
         self.unavailable_: dict[str, str] = {}
         with self._noting_why_not(temporal.ATTRIBUTES):
-            self.__dict__.update(self._analyze_time(holdout, features, frames, tables))
-        del frames
+            trees = partial(self._train, self.booster if self.booster in TREES else "xgboost", seed)
+            named = list(zip(voters, voters.values(), tables, strict=True))
+            self.__dict__.update(temporal.analyze_time(holdout, kept_frames, named, trees))
+        del kept_frames
         with self._noting_why_not(band_analysis.ATTRIBUTES):
-            self.__dict__.update(self._analyze_bands(holdout, parts, tables[self.readout], rng))
+            if self.bands is None:
+                raise UnavailableError("bands=None skipped the analysis. Fit with bands='auto'.")
+            edges = band_analysis.check_bands(self.bands)
+            rows = band_analysis.sample_clips(
+                holdout, self.band_clips, self.validation_fraction, rng
+            )
+            sample = holdout.subset(rows), frames[rows], tables[0][rows]
+            self.__dict__.update(band_analysis.analyze_bands(*sample, edges, readout))
 
-    def _analyze_time(
-        self,
-        holdout: Holdout,
-        features: Features,
-        frames: list[Features],
-        tables: dict[Readout, np.ndarray],
-    ) -> dict[str, Any]:
-        if len(features.shape) == 2:
-            raise UnavailableError("X has no time axis. Fit on FrameFeatures or a 3-D array.")
-        times = (
-            features.times
-            if isinstance(features, FrameFeatures)
-            else frame_times(features.shape[1])
-        )
-        return temporal.analyze_time(holdout, frames, tables, times)
-
-    def _analyze_bands(
-        self, holdout: Holdout, parts: list[Features], table: np.ndarray, rng: np.random.Generator
-    ) -> dict[str, Any]:
-        if self.bands is None:
-            raise UnavailableError("bands=None skipped the analysis. Fit with bands='auto'.")
-        views = [part for part in parts if isinstance(part, FrameFeatures)]
-        if len(views) < len(parts):
-            raise UnavailableError("arrays have no audio to filter. Fit on FrameFeatures or audio.")
-        rows = band_analysis.sample_clips(holdout, self.band_clips, self.validation_fraction, rng)
-        chosen = np.split(np.isin(np.arange(len(table)), rows), [len(views[0])])
-        views = [view[mask] for view, mask in zip(views, chosen, strict=False)]
-        edges = band_analysis.check_bands(self.bands)
-        return band_analysis.analyze_bands(
-            holdout.subset(rows), views, table[rows], edges, self.readout
-        )
+    def _choose_readout(self, frames: Frames) -> ReadoutLike:
+        if frames.readout is None:
+            return self.readout
+        if self.readout != "mean" and as_readout(self.readout) != as_readout(frames.readout):
+            raise ValueError(
+                f"The classifier has readout={self.readout!r}, but its extractor has already "
+                f"applied readout={frames.readout!r}. Leave the extractor's out."
+            )
+        return frames.readout
 
     @contextmanager
     def _noting_why_not(self, attributes: Sequence[str]) -> Iterator[None]:
@@ -379,39 +353,44 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def _train(
-        self, table: np.ndarray, targets: np.ndarray, weights: np.ndarray | None, **special: Any
+        self,
+        name: str,
+        seed: int,
+        table: np.ndarray,
+        targets: np.ndarray,
+        weights: np.ndarray | None,
+        **special: Any,
     ) -> Booster:
-        shared = ["max_depth", "learning_rate", "subsample", "colsample_bytree"]
-        params = {name: getattr(self, name) for name in shared}
-        params = _BOOSTER_DEFAULTS | params | special | (self.booster_params or {})
-        return BOOSTERS[self.booster].train(table, targets, weights, self.n_estimators, **params)
+        params = {parameter: getattr(self, parameter) for parameter in BOOSTERS[name].parameters}
+        own = self.booster_params if name == self.booster else None
+        params |= {"seed": seed} | special | (own or {})
+        return BOOSTERS[name].train(table, targets, weights, **params)
 
-    def _features(self, X: Any) -> Features:
-        return inputs.check_features(X if self.extractor_ is None else self.extractor_.transform(X))
+    def _frames(self, X: Any) -> Frames:
+        return as_frames(X if self.extractor_ is None else self.extractor_.transform(X))
 
-    def _validation_features(self, features: Features, X_val: Any) -> Features:
+    def _validation_frames(self, frames: Frames, X_val: Any) -> Frames:
         if len(getattr(X_val, "shape", ())) == 3:
-            validation = inputs.check_features(X_val)
-        elif isinstance(features, FrameFeatures):
-            validation = features.with_audio(X_val)
+            validation = as_frames(X_val)
+        elif frames.readout is None and (view := view_of(frames)):
+            validation = view.with_audio(X_val)
         else:
-            validation = self._features(X_val)
-        if validation.shape[1:] != features.shape[1:]:
+            validation = self._frames(X_val)
+        if validation.shape[1:] != frames.shape[1:]:
             raise ValueError(
-                f"X_val has shape {validation.shape} but X has {features.shape}. Give both alike."
+                f"X_val has shape {validation.shape} but X has {frames.shape}. Give both alike."
             )
         return validation
 
-    def _check_channels(self, X: Any, features: Features, *, reset: bool) -> None:
-        is_table = self.extractor_ is None and len(features.shape) == 2
-        table = X if is_table else np.empty((1, features.shape[-1]))  # X has the column names
+    def _check_channels(self, X: Any, frames: Frames, *, reset: bool) -> None:
+        is_table = self.extractor_ is None and frames.times is None and frames.audio is None
+        table = X if is_table else np.empty((1, frames.shape[-1]))  # X has the column names
         validate_data(self, table, reset=reset, skip_check_array=True)
 
     def _check_params(self) -> None:
-        check_readout(self.readout)
+        as_readout(self.readout)
         if self.bands is not None:
             band_analysis.check_bands(self.bands)
-        check_option("windows", self.windows, ["all", "first"])
         check_option("booster", self.booster, BOOSTERS)
         check_option("importance_type", self.importance_type, ["total_gain", "weight"])
         for name, minimum in [("band_clips", 8), ("n_estimators", 1), ("max_depth", 1)]:
@@ -427,3 +406,9 @@ class IWAXClassifier(DetectorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
         return tags
+
+
+def _embedding(readout: Readout) -> Pooling:
+    """Return what the shift check compares: the mean frame of the deepest layer that is read."""
+    layers = readout.layers
+    return Pooling((min(layers) if min(layers) < 0 else max(layers),), ("mean",))

@@ -1,14 +1,18 @@
 """The temporal analysis: when in the clip the most telling channels tell the classes apart."""
 
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from iwax._utils import progress, tenths
-from iwax.classifier.holdout import Holdout, UnavailableError
-from iwax.classifier.inputs import Features, read
-from iwax.extractor.readout import Readout
+from iwax.classifier.holdout import Holdout, Probe, Train, rank_columns
+from iwax.extractor.frames import Frames, UnavailableError
+from iwax.extractor.readout import Readout, name_channel
 
 N_CHANNELS = 3
 MIN_SPLIT_GAIN = 8.0  # by chance alone, a given split gains this much about once in 200 tries
@@ -17,25 +21,41 @@ ATTRIBUTES = (
     "frame_times_",
     "interval_importance_",
     "top_channels_",
+    "top_layers_",
     "trajectory_importance_",
     "temporal_results_",
 )
 
 
+@dataclass(frozen=True)
+class _Trajectories:
+    """Some channels over time, each of its own layer."""
+
+    channels: list[tuple[int, int]]
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        return tuple(dict.fromkeys(layer for layer, _ in self.channels))
+
+    def __call__(self, states: Tensor) -> Tensor:
+        columns = [states[:, self.layers.index(layer), :, c] for layer, c in self.channels]
+        return torch.stack(columns, 1)
+
+
 def analyze_time(
-    holdout: Holdout,
-    frames: list[Features],
-    tables: dict[Readout, np.ndarray],
-    frame_times: np.ndarray,
+    holdout: Holdout, frames: Frames, tables: list[tuple[str, Readout, np.ndarray]], trees: Train
 ) -> dict[str, Any]:
     """Return the classifier's temporal attributes, by name.
 
-    ``tables`` holds each read-out of ``frames``, of shape (n_clips, n_channels).
+    ``tables`` holds some read-outs of ``frames``, each with its name and values. Whatever head
+    reads those, ``trees`` read the trajectories: only splits leave most frames at no importance.
     """
-    by_readout = [holdout.probe(table) for table in progress(tables.values(), "Read-outs")]
-    # A read-out that misses the cue has only fitted noise, so its choice barely counts.
-    votes = np.sum([max(1 - 2 * p.eer, 0.01) * _shares(p.importance) for p in by_readout], axis=0)
-    channels = [int(c) for c in np.argsort(-votes, kind="stable")[:N_CHANNELS] if votes[c] > 0]
+    if frames.times is None:
+        raise UnavailableError("X has no time axis. Fit on FrameFeatures or a 3-D array.")
+    by_readout = [holdout.probe(table) for _, _, table in progress(tables, "Read-outs")]
+    columns = [readout.columns(frames.shape[2]) for _, readout, _ in tables]
+    votes = pd.concat(map(_vote, columns, by_readout)).groupby(["layer", "channel"])["vote"].sum()
+    channels = votes.index[rank_columns(votes.to_numpy(), N_CHANNELS)].tolist()
     if not channels:
         raise UnavailableError("the boosters made no splits. Fit on more, or more varied, clips.")
 
@@ -43,24 +63,31 @@ def analyze_time(
     # that only fit noise would spread importance over the whole window.
     min_gain = min(MIN_SPLIT_GAIN, holdout.fitted.sum() / 16)  # few clips cannot gain much
     focused = {"colsample_bytree": 1.0, "subsample": 1.0, "gamma": min_gain}
-    trajectories = np.moveaxis(read(frames, lambda batch: batch[:, :, channels]), 2, 0)
-    by_channel = [holdout.probe(table, **focused) for table in trajectories]
+    holdout = replace(holdout, train=partial(trees, **focused))
+    (trajectories,) = frames.read_many([_Trajectories(channels)])
+    by_channel = [holdout.probe(table) for table in trajectories.swapaxes(0, 1)]
     rows = np.array([probe.importance for probe in by_channel])
     if not rows.any():
         raise UnavailableError("the boosters made no splits on the channels' trajectories.")
 
     importance = _shares(rows.sum(axis=0))
-    inputs = [f"readout {readout}" for readout in tables] + [f"channel {c}" for c in channels]
+    inputs = [f"readout {name}" for name, _, _ in tables] + [name_channel(*c) for c in channels]
     return {
         "temporal_importance_": importance,
-        "frame_times_": frame_times,
+        "frame_times_": frames.times,
         "interval_importance_": np.array([interval.mean() for interval in tenths(importance)]),
-        "top_channels_": np.array(channels),
+        "top_channels_": np.array([channel for _, channel in channels]),
+        "top_layers_": np.array([layer for layer, _ in channels]),
         "trajectory_importance_": rows,
         "temporal_results_": pd.DataFrame(
             {"input": inputs, "eer": [probe.eer for probe in by_readout + by_channel]}
         ),
     }
+
+
+def _vote(columns: pd.DataFrame, probe: Probe) -> pd.DataFrame:
+    # A read-out that misses the cue has only fitted noise, so its choice barely counts.
+    return columns.assign(vote=max(1 - 2 * probe.eer, 0.01) * _shares(probe.importance))
 
 
 def _shares(importance: np.ndarray) -> np.ndarray:

@@ -2,45 +2,51 @@
 
 import copy
 import os
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
 
 from iwax._labels import BONAFIDE, SPOOF
-from iwax._scoring import list_steps
+from iwax._steps import list_steps
 from iwax._utils import check_option
-from iwax.audio import Audio
-from iwax.detectors.base import NetworkDetector
+from iwax.audio import Audio, as_audio
+from iwax.detection import Scorer, WindowScores
+from iwax.detectors.base import NetworkDetector, to_log_odds
 from iwax.extractor import FrameFeatures, W2V2Extractor
-from iwax.extractor.engine import Batches
+from iwax.extractor.differentiable import States
+from iwax.extractor.readout import OfFrames
 from iwax.nn.aasist import RawAASIST, restore_aasist
-from iwax.nn.devices import resolve_device, usable_device
-from iwax.nn.published import read_published
+from iwax.nn.devices import resolve_device
+from iwax.nn.frontend import OUTPUT
+from iwax.nn.graph import GraphBackend
+from iwax.nn.published.aasist import read_aasist
 from iwax.nn.weights import cpu_weights
 from iwax.training import FineTune, Training
 from iwax.training.clips import prepare_clips
+from iwax.training.networks import fit_network
 
 
-class _FrontEnd(NamedTuple):
+class _Preset(NamedTuple):
     checkpoint: str
     n_layers: int
     standardize: bool
     method: str
 
 
-_FRONT_ENDS = {
+_PRESETS = {
     "aasist": None,
     "aasist_l": None,
-    "w2v2_aasist": _FrontEnd("facebook/wav2vec2-xls-r-1b", 12, False, "top_layers"),
-    "wpt_aasist": _FrontEnd("facebook/wav2vec2-large-xlsr-53", 24, True, "wavelet_prompts"),
+    "w2v2_aasist": _Preset("facebook/wav2vec2-xls-r-1b", 12, False, "top_layers"),
+    "wpt_aasist": _Preset("facebook/wav2vec2-large-xlsr-53", 24, True, "wavelet_prompts"),
 }
 
 
-class AASISTDetector(NetworkDetector):
+class AASISTDetector(NetworkDetector[GraphBackend]):
     """The AASIST graph network, on raw audio or on a fine-tuned wav2vec 2.0 front-end.
 
     Parameters
@@ -64,7 +70,7 @@ class AASISTDetector(NetworkDetector):
     history_ : DataFrame
         As for :class:`~iwax.W2V2Extractor`. A published model has none.
     weights_ : dict of str to Tensor
-        The state of ``network_``.
+        The state of ``network_``, whose two logits are of ``classes_`` in reverse.
     extractor_ : W2V2Extractor or None
         The tuned front-end.
 
@@ -116,14 +122,15 @@ class AASISTDetector(NetworkDetector):
             Fitted, with the classes "bonafide" and "spoof".
         """
         checkpoint = params.get("checkpoint")
-        architecture, weights, network = read_published(path, checkpoint and os.fspath(checkpoint))
+        architecture, weights, front_end = read_aasist(path, checkpoint and os.fspath(checkpoint))
         detector, extractor = cls(architecture, **params), None
-        if network is not None:
-            detector.n_layers = network.config.num_hidden_layers
+        if front_end is not None:
+            detector.n_layers = front_end.geometry.n_layers
             extractor = detector._make_extractor()
             extractor.finetune = None
-            extractor._adopt(network, resolve_device(detector.device))
-        return detector._keep(np.array([BONAFIDE, SPOOF]), weights, extractor)
+            extractor.set_front_end(front_end, resolve_device(detector.device))
+        weights = {name: tensor.clone() for name, tensor in weights.items()}  # the file may go
+        return detector._set_system(np.array([BONAFIDE, SPOOF]), weights, extractor)
 
     @classmethod
     def from_extractor(cls, extractor: W2V2Extractor, **params: Any) -> Self:
@@ -142,88 +149,101 @@ class AASISTDetector(NetworkDetector):
         detector : AASISTDetector
             Fitted.
         """
-        if not hasattr(extractor, "backend_weights_"):
+        extractor = list_steps(extractor)[-1]
+        if not extractor.is_tuned:
             raise ValueError(
                 "This extractor has no back-end. Fit it with finetune=FineTune() first."
             )
-        extractor = copy.deepcopy(list_steps(extractor)[-1])
-        shared = {
-            name: getattr(extractor, name)
-            for name in ("checkpoint", "n_layers", "standardize", "device")
-        }
-        architecture = "wpt_aasist" if hasattr(extractor.network, "prompts") else "w2v2_aasist"
-        detector = cls(
-            architecture, **shared | {"training": clone(extractor.finetune, safe=False)} | params
-        )
-        return detector._keep_tuned(extractor)
+        names = "checkpoint", "n_layers", "standardize", "device"
+        shared = {name: getattr(extractor, name) for name in names}
+        shared["training"] = clone(extractor.finetune, safe=False)
+        is_prompted = extractor.front_end.backend_layer != OUTPUT
+        detector = cls("wpt_aasist" if is_prompted else "w2v2_aasist", **shared | params)
+        return detector._set_tuned_system(copy.deepcopy(extractor))
 
-    def fit(
-        self,
-        X: Any,
-        y: ArrayLike,
-        groups: ArrayLike | None = None,
-        *,
-        X_val: Any = None,
-        y_val: ArrayLike | None = None,
-    ) -> Self:
-        """Train from the start.
+    def as_module(self, at: Any = None) -> Scorer:
+        """Return the system as a differentiable module, which shares its weights.
 
         Parameters
         ----------
-        X, y, groups, X_val, y_val
-            As for :meth:`iwax.W2V2Extractor.fit`.
+        at : audio of one clip, default=None
+            If given, a front-end standardises every window by this clip's mean and deviation.
 
         Returns
         -------
-        self : AASISTDetector
+        module : Scorer
+            From filtered windows of shape (batch, 64600) to the log-odds of ``classes_[1]``.
         """
-        check_option("architecture", self.architecture, _FRONT_ENDS)
-        self._check_scoring(y)
+        backend, extractor = self._scoring_network(), self.extractor_
+
+        def head(embeddings: Tensor) -> Tensor:
+            return to_log_odds(backend.out_layer(embeddings))
+
+        if extractor is None:
+            return Scorer(backend, backend.embed, head)
+        view = None if at is None else FrameFeatures(as_audio(at), extractor)
+        states = States(extractor, (extractor.front_end.backend_layer,), view)
+        parts = nn.ModuleList([states, backend])
+        return Scorer(parts, lambda windows: backend.embed(states(windows)[:, 0]), head)
+
+    def _score_windows(self, audio: Audio, hop: int | None) -> Iterator[WindowScores]:
+        if self.extractor_ is None:
+            yield from super()._score_windows(audio, hop)
+            return
+        backend, layer = self._scoring_network(), self.extractor_.front_end.backend_layer
+
+        def log_odds_then_embedding(frames: Tensor) -> Tensor:
+            embeddings = backend.embed(frames)
+            return torch.column_stack([to_log_odds(backend.out_layer(embeddings)), embeddings])
+
+        frames = FrameFeatures(audio, self.extractor_)
+        reducer = OfFrames(log_odds_then_embedding, (layer,))
+        for places, (values,) in frames.read_windows([reducer], hop):
+            yield WindowScores(places, values[:, 0], values[:, 1:])
+
+    def _check_params(self) -> None:
+        check_option("architecture", self.architecture, _PRESETS)
         if not isinstance(self.training, Training | None):
             raise TypeError(
                 f"training must be a Training, a FineTune or None, got {self.training!r}."
             )
-        if _FRONT_ENDS[self.architecture]:
-            return self._keep_tuned(
-                self._make_extractor().fit(X, y, groups, X_val=X_val, y_val=y_val)
-            )
-
-        from iwax.training.loop import train  # Accelerate is slow to import
-
-        if (
-            self.checkpoint
-            or self.n_layers
-            or self.standardize
-            or isinstance(self.training, FineTune)
-        ):
+        sets_front_end = self.checkpoint or self.n_layers or self.standardize
+        if _PRESETS[self.architecture]:
+            self._make_extractor()
+        elif sets_front_end or isinstance(self.training, FineTune):
             raise ValueError(
                 f"architecture={self.architecture!r} has no front-end to set or fine-tune. Use "
                 "'w2v2_aasist', or from_checkpoint for published weights."
             )
+
+    def _train(
+        self, X: Audio, y: ArrayLike, groups: ArrayLike | None, X_val: Any, y_val: ArrayLike | None
+    ) -> np.ndarray:
+        if _PRESETS[self.architecture]:
+            extractor = self._make_extractor().fit(X, y, groups, X_val=X_val, y_val=y_val)
+            self._set_tuned_system(extractor)
+            return extractor.tuned_hashes_
         settings, light = (self.training or Training()).resolved(), self.architecture == "aasist_l"
-        data = prepare_clips(X, y, groups, X_val, y_val, settings)
         device = resolve_device(self.device)
-        network, self.history_ = train(lambda: RawAASIST(light=light), data, settings, device)
-        return self._keep(data.classes, cpu_weights(network), None)
+        data = prepare_clips(X, y, groups, X_val, y_val, settings)
+        network, self.history_ = fit_network(lambda: RawAASIST(light=light), data, settings, device)
+        self._set_system(data.classes, cpu_weights(network), None)
+        return data.train.hashes
 
-    @property
-    def network_(self) -> torch.nn.Module:
-        """A copy of the AASIST network, whose two logits are of ``classes_`` in reverse."""
-        check_is_fitted(self)
-        if self.extractor_ is None:
-            return restore_aasist(self.weights_).to(usable_device(self.device))
-        backbone = self.extractor_.network
-        return restore_aasist(self.weights_, backbone.config.hidden_size).to(backbone.device)
+    def _rebuild(self, *, copy: bool) -> GraphBackend:
+        width = self.extractor_ and self.extractor_.front_end.geometry.n_channels
+        return restore_aasist(self.weights_, width, copy=copy)
 
-    def _logits(self, audio: Audio, *, every: bool) -> Batches:
-        if self.extractor_ is None:
-            return self._run(self.network_, audio, every=every)
-        self.extractor_.device = self.device  # it may have been set since the fit
-        frames = FrameFeatures(audio, self.extractor_)
-        return frames._batches(self.network_, every=every, for_backend=True)
+    def _device(self) -> torch.device:
+        return super()._device() if self.extractor_ is None else self.extractor_.front_end.device
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "device" and getattr(self, "extractor_", None) is not None:
+            self.extractor_.device = value
+        super().__setattr__(name, value)
 
     def _make_extractor(self) -> W2V2Extractor:
-        preset: Any = _FRONT_ENDS[self.architecture]
+        preset: Any = _PRESETS[self.architecture]
         finetune = self.training or Training()
         if not isinstance(finetune, FineTune):
             finetune = FineTune(preset.method, **vars(finetune))
@@ -240,13 +260,14 @@ class AASISTDetector(NetworkDetector):
             device=self.device,
         )
 
-    def _keep_tuned(self, extractor: W2V2Extractor) -> Self:
+    def _set_tuned_system(self, extractor: W2V2Extractor) -> Self:
         self.history_ = extractor.history_
-        return self._keep(extractor.classes_, extractor.backend_weights_, extractor)
+        extractor.device = self.device
+        return self._set_system(extractor.classes_, extractor.backend_weights_, extractor)
 
-    def _keep(
-        self, classes: np.ndarray, weights: dict[str, torch.Tensor], extractor: W2V2Extractor | None
+    def _set_system(
+        self, classes: np.ndarray, weights: dict[str, Tensor], extractor: W2V2Extractor | None
     ) -> Self:
-        self.classes_, self.weights_ = classes, weights
+        self.classes_, self.weights_, self.shift_model_ = classes, weights, None
         self.extractor_: Any = extractor
         return self

@@ -1,61 +1,65 @@
-"""What the end-to-end detectors share: scoring with a network of two logits."""
+"""What the end-to-end detectors share: a network of two logits, trained on the one loop."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
-from iwax._labels import check_two_classes, spoof_sign
-from iwax._scoring import DetectorMixin
-from iwax._utils import check_option
+from iwax._labels import check_two_classes
+from iwax._utils import restoring_on_failure
 from iwax.audio import Audio, as_audio
-from iwax.extractor.engine import Batches, Engine
-from iwax.nn.devices import usable_device
+from iwax.detection import Detector
+from iwax.nn.weights import Network
+from iwax.training.networks import NetworkOwner
 
-_GPU_BATCH_SIZE = 32
 
+class NetworkDetector(NetworkOwner[Network], Detector):
+    """A detector whose network has the logits of ``classes_`` in reverse, as AASIST does."""
 
-class NetworkDetector(DetectorMixin, BaseEstimator):
-    """A detector whose network gives the logits of ``classes_`` in reverse."""
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Return the log-odds of ``classes_[1]``, which is "spoof" for the usual labels.
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        *,
+        X_val: Any = None,
+        y_val: ArrayLike | None = None,
+    ) -> Self:
+        """Train from the start, and keep the epoch of least validation EER.
 
         Parameters
         ----------
         X : audio of n_clips
             Paths, waveforms or an :class:`~iwax.Audio` view.
+        y : array-like of shape (n_clips,)
+            Two labels of any kind.
+        groups : array-like of shape (n_clips,), default=None
+            Speakers. The clips that choose the epoch are then of speakers set aside whole.
+        X_val, y_val : audio and labels of n_held_out, default=None
+            Clips to choose the epoch, in place of a share of ``X``. They pass through its filters.
 
         Returns
         -------
-        scores : ndarray of shape (n_clips,)
+        self : object
         """
-        check_is_fitted(self)
-        check_option("windows", self.windows, ["all", "first"])
-        batches = self._logits(as_audio(X), every=self.windows == "all")
-        return self._combine_windows(
-            (rows, logits[:, 0] - logits[:, 1]) for rows, logits in batches
-        )
+        self._check_params()
+        audio = as_audio(X)
+        self._check_scoring(check_two_classes(np.asarray(y)), audio)
+        with restoring_on_failure(self):
+            trained_on = self._train(audio, y, groups, X_val, y_val)
+            return self.fit_shift(audio, np.isin(audio.hashes(), trained_on))
 
-    def _logits(self, audio: Audio, *, every: bool) -> Batches:
+    def _check_params(self) -> None:
         raise NotImplementedError
 
-    def _run(
-        self, network: torch.nn.Module, audio: Audio, *, every: bool, cpu_batch_size: int = 1
-    ) -> Batches:
-        device = usable_device(self.device)
-        engine = Engine(
-            lambda _: network, device, "float32", _GPU_BATCH_SIZE, False, cpu_batch_size
-        )
-        windows = audio.windows_in_place(every=every)
-        batches = engine.run(audio, [audio.apply_filters], lambda logits: logits, windows)
-        return ((rows, logits[:, 0]) for rows, logits in batches)
+    def _train(
+        self, X: Audio, y: ArrayLike, groups: ArrayLike | None, X_val: Any, y_val: ArrayLike | None
+    ) -> np.ndarray:
+        """Set the fitted attributes, and return the hashes of the clips that were learnt from."""
+        raise NotImplementedError
 
-    def _check_scoring(self, y: ArrayLike) -> None:
-        """Refuse before training what scoring would refuse after it."""
-        check_option("windows", self.windows, ["all", "first"])
-        if self.spoof_label is not None:
-            spoof_sign(check_two_classes(np.asarray(y)).tolist(), self.spoof_label)
+
+def to_log_odds(logits: Tensor) -> Tensor:
+    """Return the log-odds of ``classes_[1]``, from logits of shape (batch, 2)."""
+    return logits[:, 0] - logits[:, 1]

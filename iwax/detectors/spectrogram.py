@@ -1,29 +1,30 @@
 """``SpectrogramDetector``: small networks on mel spectrograms, whose decisions can be traced."""
 
 from numbers import Real
-from typing import Any, Literal, Self
+from typing import Any, Literal, cast
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
+from torch import nn
 
 from iwax._utils import check_count, check_option
 from iwax.audio import WINDOW_SAMPLES, Audio
-from iwax.detectors.base import NetworkDetector
-from iwax.extractor.engine import Batches
-from iwax.nn.devices import resolve_device, usable_device
+from iwax.detection import Scorer
+from iwax.detectors.base import NetworkDetector, to_log_odds
+from iwax.nn.devices import resolve_device
 from iwax.nn.spectrogram import ARCHITECTURES, Centred, MelImage, SpectrogramNetwork
-from iwax.nn.weights import cpu_weights
+from iwax.nn.weights import cpu_weights, rebuild
 from iwax.training import Training
 from iwax.training.clips import prepare_clips
+from iwax.training.networks import fit_network
 from iwax.training.settings import resolve_plain
 
 _MEL_SETTINGS = ("n_mels", "n_fft", "hop_length", "top_db")
 _LAYER_SETTINGS = ("n_filters", "lstm_units", "dense_units", "pool_stride", "bias")
-_CPU_BATCH_SIZE = 16  # reading the dense layer's weights is most of the work
 
 
-class SpectrogramDetector(NetworkDetector):
+class SpectrogramDetector(NetworkDetector[nn.Sequential]):
     """The CNN and CNN-LSTM detectors of Lim, Chae and Lee (2022), on mel spectrograms.
 
     They are far weaker than iWAX or AASIST, and simple enough for
@@ -62,7 +63,8 @@ class SpectrogramDetector(NetworkDetector):
     history_ : DataFrame
         As for :class:`~iwax.W2V2Extractor`.
     weights_ : dict of str to Tensor
-        The state of the network that reads the spectrogram.
+        The state of the network that reads the spectrogram. ``network_`` is the spectrogram, then
+        that network, whose two logits are of ``classes_`` in reverse.
     settings_ : dict
         The architecture and the sizes that it was fitted with.
 
@@ -72,6 +74,9 @@ class SpectrogramDetector(NetworkDetector):
     >>> detector.fit(train.paths, train.labels).predict(["call.m4a"])  # doctest: +SKIP
     array(['bonafide'], dtype='<U8')
     """
+
+    attribution_methods = ("lrp", "integrated_gradients", "deep_taylor")
+    _cpu_batch_size = 16  # reading the dense layer's weights is most of the work
 
     def __init__(
         self,
@@ -110,30 +115,30 @@ class SpectrogramDetector(NetworkDetector):
         self.spoof_label = spoof_label
         self.device = device
 
-    def fit(
-        self,
-        X: Any,
-        y: ArrayLike,
-        groups: ArrayLike | None = None,
-        *,
-        X_val: Any = None,
-        y_val: ArrayLike | None = None,
-    ) -> Self:
-        """Train from the start, and keep the epoch of least validation EER.
+    def as_module(self, at: Any = None) -> Scorer:
+        """Return the detector as a differentiable module, which shares its weights.
 
         Parameters
         ----------
-        X, y, groups, X_val, y_val
-            As for :meth:`iwax.W2V2Extractor.fit`.
+        at : audio of one clip, default=None
+            It makes no difference here.
 
         Returns
         -------
-        self : SpectrogramDetector
+        module : Scorer
+            From filtered windows of shape (batch, 64600) to the log-odds of ``classes_[1]``.
         """
-        from iwax.training.loop import train  # Accelerate is slow to import
+        model = self._scoring_network()
+        mel, network = model[0], cast(SpectrogramNetwork, model[1])
+        return Scorer(
+            model,
+            lambda windows: network.embed(mel(windows)),
+            lambda embeddings: to_log_odds(network.output(embeddings.relu())),
+        )
 
-        self._check_params()
-        self._check_scoring(y)
+    def _train(
+        self, X: Audio, y: ArrayLike, groups: ArrayLike | None, X_val: Any, y_val: ArrayLike | None
+    ) -> np.ndarray:
         recipe = resolve_plain(
             self.training, "spectrogram", epochs=self.epochs, random_state=self.random_state
         )
@@ -141,29 +146,19 @@ class SpectrogramDetector(NetworkDetector):
         settings = {name: getattr(self, name) for name in names}
         device = resolve_device(self.device)
         data = prepare_clips(X, y, groups, X_val, y_val, recipe)
-        model, self.history_ = train(
-            lambda: torch.nn.Sequential(_make_mel(settings), Centred(_make_network(settings))),
+        model, self.history_ = fit_network(
+            lambda: nn.Sequential(_make_mel(settings), Centred(_make_network(settings))),
             data,
             recipe,
             device,
         )
         self.classes_, self.settings_ = data.classes, settings
-        self.weights_ = cpu_weights(model[1].finish())
-        return self
+        self.weights_ = cpu_weights(cast(Centred, model[1]).finish())
+        return data.train.hashes
 
-    @property
-    def network_(self) -> Any:
-        """The spectrogram, then the network, whose two logits are of ``classes_`` in reverse."""
-        check_is_fitted(self)
-        with torch.inference_mode(False):
-            with torch.device("meta"):
-                network = _make_network(self.settings_)
-            network.load_state_dict(self.weights_, assign=True)
-            model = torch.nn.Sequential(_make_mel(self.settings_), network)
-            return model.to(usable_device(self.device)).eval()
-
-    def _logits(self, audio: Audio, *, every: bool) -> Batches:
-        return self._run(self.network_, audio, every=every, cpu_batch_size=_CPU_BATCH_SIZE)
+    def _rebuild(self, *, copy: bool) -> nn.Sequential:
+        network = rebuild(lambda: _make_network(self.settings_), self.weights_, copy=copy)
+        return nn.Sequential(_make_mel(self.settings_), network).eval()
 
     def _check_params(self) -> None:
         check_option("architecture", self.architecture, ARCHITECTURES)

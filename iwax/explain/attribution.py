@@ -1,29 +1,30 @@
-"""``attribute``: one call that explains a clip, for any of the detectors."""
+"""``attribute``: one call that explains a clip, for any model."""
 
-from collections.abc import Callable, Iterable
+import inspect
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils.validation import check_is_fitted
 
-from iwax._scoring import list_steps, spoof_scores
 from iwax._utils import check_count, check_option, progress
-from iwax.audio import SAMPLE_RATE, WINDOW_SAMPLES, Audio, SincBandFilter, as_audio
+from iwax.audio import SAMPLE_RATE, WINDOW_SAMPLES, Audio, as_audio
 from iwax.audio.view import as_one_clip, is_one_clip
-from iwax.audio.waveform import iter_windows, window_starts
-from iwax.classifier import IWAXClassifier
-from iwax.classifier.shift import quietly
-from iwax.detectors import AASISTDetector, SpectrogramDetector
-from iwax.explain.layers import LayerTracer
+from iwax.detection import Unwrapped, shift, unwrap
+from iwax.explain import layers
 from iwax.explain.maps import Attribution
-from iwax.explain.path import trace_aasist, trace_trees
-from iwax.extractor import W2V2Extractor
+from iwax.explain.occlusion import trace_occlusion
+from iwax.explain.path import trace_path
 
 _BATCH_SIZE = 16
-_PATH_STEPS = 12
+_TRACERS: dict[str, Callable[..., Iterator[dict[str, Any]]]] = {
+    "path": trace_path,
+    "occlusion": trace_occlusion,
+    **{method: partial(layers.trace_layers, method) for method in layers.METHODS},
+}
 
 
 def attribute(
@@ -40,13 +41,14 @@ def attribute(
     Parameters
     ----------
     model : fitted estimator
-        An iWAX model, an :class:`~iwax.detectors.AASISTDetector` or a
-        :class:`~iwax.detectors.SpectrogramDetector`, alone or in a Pipeline after any filters.
+        Any detector, alone or in a Pipeline or calibrator. With ``method="occlusion"``, any model
+        that scores audio.
     clip : path or waveform
         Or several, in any form that estimators take.
     method : str, default=None
         iWAX and AASIST have one, "path". Spectrogram detectors have "lrp" (their default),
-        "deep_taylor" and "integrated_gradients", which needs Captum.
+        "deep_taylor" and "integrated_gradients", which needs Captum. "occlusion" needs no
+        gradients, but scores about 150 altered copies of the clip.
     start : float, default=None
         Where the 4 s to explain begin, in seconds. By default a long clip's most suspect window.
     n_steps : int, default=None
@@ -66,64 +68,51 @@ def attribute(
     >>> why = attribute(model, "call.m4a")  # doctest: +SKIP
     >>> why.plot(), why.listen().save("why.wav")  # doctest: +SKIP
     """
-    check_is_fitted(model)
+    parts = unwrap(model)
+    methods = [*getattr(parts.detector, "attribution_methods", ["path"]), "occlusion"]
+    method = method or methods[0]
+    check_option("method", method, methods)
     if n_steps is not None:
         check_count("n_steps", n_steps)
-    audio = as_one_clip(clip) if is_one_clip(clip) else as_audio(clip)
-    steps = list_steps(model)
-    filters = [*audio.filters]
-    while isinstance(steps[0], SincBandFilter) and len(steps) > 1:
-        filters.append(steps.pop(0))
-    attributions = []
+        options["n_steps"] = n_steps
+    if unknown := options.keys() - inspect.signature(_TRACERS[method]).parameters:
+        raise TypeError(f"{min(unknown)} is not an option of method={method!r}. Leave it out.")
+
+    audio, attributions = as_one_clip(clip) if is_one_clip(clip) else as_audio(clip), []
+    rows = progress(range(len(audio)), "Explaining", unit="clip")
+    excerpts = (_choose_excerpt(parts, audio[[row]], start) for row in rows)
     with torch.inference_mode(False), torch.enable_grad():
-        method, trace = _choose_tracer(steps, method, n_steps, options)
-        waveforms = progress(audio.waveforms(), "Explaining", total=len(audio), unit="clip")
-        excerpts = (_choose_excerpt(model, audio, waveform, start) for waveform in waveforms)
-        while batch := list(islice(excerpts, _BATCH_SIZE if method != "path" else 1)):
-            found = trace(Audio([waveform for waveform, _ in batch]).with_filters(*filters))
-            attributions += [
-                Attribution(waveform=waveform, start=first / SAMPLE_RATE, method=method, **fields)
-                for (waveform, first), fields in zip(batch, found, strict=True)
-            ]
+        while batch := list(islice(excerpts, _BATCH_SIZE if method in layers.METHODS else 1)):
+            clips = Audio([waveform for waveform, _ in batch]).with_filters(*audio.filters)
+            traces = list(_TRACERS[method](parts, clips, **options))
+            scored = parts.assess(clips)
+            for row, (waveform, first) in enumerate(batch):
+                distances = scored.shift_scores
+                attributions.append(
+                    Attribution(
+                        waveform=waveform,
+                        start=first / SAMPLE_RATE,
+                        method=method,
+                        margin=float(scored.window_scores[row]),
+                        shift_score=None if distances is None else float(distances[row]),
+                        **traces[row],
+                    )
+                )
+    if attributions[0].shift_score is not None:
+        shift.warn_of_clips(np.array([one.shift_score for one in attributions]), audio)
     return attributions[0] if is_one_clip(clip) else attributions
 
 
-def _choose_tracer(
-    steps: list[Any], method: str | None, n_steps: int | None, options: dict[str, Any]
-) -> tuple[str, Callable[[Audio], Iterable[dict[str, Any]]]]:
-    n_path_steps = n_steps or _PATH_STEPS
-    if not isinstance(steps[-1], SpectrogramDetector):
-        check_option("method", method, [None, "path"])
-        if options:
-            raise TypeError(f"{min(options)} is not an option of method='path'. Leave it out.")
-    match steps:
-        case [SpectrogramDetector() as detector]:
-            return method or "lrp", LayerTracer(detector, method or "lrp", n_steps, **options)
-        case [AASISTDetector() as aasist]:
-            return "path", lambda audio: [trace_aasist(aasist, audio, n_path_steps)]
-        case [IWAXClassifier(extractor_=inner) as classifier] if inner is not None:
-            return _choose_tracer([*list_steps(inner), classifier], method, n_steps, options)
-        case [W2V2Extractor() as extractor, IWAXClassifier() as trees]:
-            return "path", lambda audio: [trace_trees(trees, extractor, audio, n_path_steps)]
-    raise TypeError(
-        f"Cannot trace a score through {[type(step).__name__ for step in steps]}. Pass the whole "
-        "model: any filters, then a W2V2Extractor and an IWAXClassifier, or one of iwax.detectors."
-    )
-
-
-def _choose_excerpt(
-    model: Any, audio: Audio, waveform: np.ndarray, start: float | None
-) -> tuple[np.ndarray, int]:
-    """Return at most a window of the waveform, and its first sample's number."""
-    starts, first = window_starts(len(waveform)), 0
+def _choose_excerpt(model: Unwrapped, clip: Audio, start: float | None) -> tuple[np.ndarray, int]:
+    """Return at most a window of a clip, and its first sample's number."""
+    waveform, first = next(clip.waveforms()), 0
     if start is not None:
         if not (isinstance(start, Real) and 0 <= start < len(waveform) / SAMPLE_RATE):
             raise ValueError(
                 f"start must be within the clip's {len(waveform) / SAMPLE_RATE:g} s, got {start!r}."
             )
-        first = min(round(start * SAMPLE_RATE), starts[-1])
-    elif len(starts) > 1 and list_steps(model)[-1].windows == "all":
-        with quietly():
-            windows = Audio(list(iter_windows(waveform))).with_filters(*audio.filters)
-            first = starts[spoof_scores(model, windows).argmax()]
+        first = min(round(start * SAMPLE_RATE), max(0, len(waveform) - WINDOW_SAMPLES))
+    elif len(waveform) > WINDOW_SAMPLES:
+        windows = model.assess(Audio([waveform]).with_filters(*clip.filters))
+        first = int(windows.places["start"][windows.window_scores.argmax()])
     return waveform[first : first + WINDOW_SAMPLES].copy(), first

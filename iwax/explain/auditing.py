@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d
 from iwax._labels import check_two_classes
 from iwax._utils import batch_by_size, progress
 from iwax.audio import SAMPLE_RATE, Audio, as_audio
-from iwax.classifier.shift import quietly
+from iwax.detection.shift import quietly
 from iwax.metrics import equal_error_rate
 from iwax.metrics.countermeasure import scores_of
 from iwax.metrics.curve import Curve

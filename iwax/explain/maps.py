@@ -40,8 +40,11 @@ class Attribution:
         reference's.
     gap : float
         ``total`` less what the method found. "path" spreads it over the cells, by their size.
-    contributions : ndarray of shape (n_channels,) or None
-        For trees, each channel's exact TreeSHAP value. They add up to ``total``.
+    shift_score : float or None
+        How unlike the training clips this audio is. Above 1, neither score nor map can be trusted.
+    contributions : ndarray of shape (n_columns,) or None
+        For iWAX, each column's exact share: its TreeSHAP value, or its term in a linear head.
+        They add up to ``total``.
     grid : object
         The sizes of the cells: ``n_mels``, ``n_fft`` and ``hop_length``.
     """
@@ -54,6 +57,7 @@ class Attribution:
     reference: str
     total: float
     gap: float
+    shift_score: float | None = None
     contributions: np.ndarray | None = None
     grid: MelGrid
 
@@ -82,7 +86,7 @@ class Attribution:
             times=self.times,
             unit="Share" if self.method == "deep_taylor" else "Log-odds",
         ).plot(ax)
-        display.ax_.set_title(f"Log-odds of spoof: {self.margin:+.1f}")
+        display.ax_.set_title(f"Log-odds of spoof: {self.margin:+.1f}{self._caveat}")
         return display
 
     def listen(self, part: Literal["both", "spoof", "bonafide"] = "both") -> Sound:
@@ -110,8 +114,13 @@ class Attribution:
     def __repr__(self) -> str:
         return (
             f"Attribution({self.method}: margin {self.margin:+.2f}; the map adds up to "
-            f"{self.values.sum():+.2f} against {self.reference})"
+            f"{self.values.sum():+.2f} against {self.reference}{self._caveat})"
         )
+
+    @property
+    def _caveat(self) -> str:
+        is_shifted = self.shift_score is not None and self.shift_score > 1
+        return f"; unlike the training clips, at {self.shift_score:.1f}" if is_shifted else ""
 
     def _repr_html_(self) -> str:
         figure, image = Figure(figsize=(7.5, 3.2), layout="constrained"), io.BytesIO()

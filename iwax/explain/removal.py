@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from iwax._scoring import spoof_scores
+from iwax._steps import spoof_scores
 from iwax._utils import progress
-from iwax.classifier.shift import quietly
+from iwax.detection.shift import quietly
 from iwax.explain.maps import Attribution
 
 _N_RANDOM_DRAWS = 3

@@ -9,24 +9,27 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from iwax._utils import check_count, check_option
 from iwax.audio import as_audio
-from iwax.extractor.engine import PRECISIONS
 from iwax.extractor.features import FrameFeatures
 from iwax.extractor.leakage import check_not_a_fold
-from iwax.extractor.module import LazyBackbone
-from iwax.extractor.readout import Readout, ReadOuts, check_readout
+from iwax.extractor.module import LazyFrontEnd
+from iwax.extractor.readout import ReadoutLike, as_readout, name_columns
+from iwax.extractor.tables import ReadOutFrames
+from iwax.inference.engine import PRECISIONS
 from iwax.nn.aasist import ENCODERS
 from iwax.nn.devices import resolve_device
 from iwax.nn.tuning import TunableSystem
 from iwax.nn.weights import cpu_weights
 from iwax.training import FineTune
 from iwax.training.clips import prepare_clips
+from iwax.training.networks import fit_network
 
 
-class W2V2Extractor(TransformerMixin, LazyBackbone):
+class W2V2Extractor(TransformerMixin, LazyFrontEnd):
     """The first layers of a wav2vec 2.0 model, as a transformer and as a trainable module.
 
     As a transformer, it turns audio into lazy :class:`FrameFeatures` on a fast path without
@@ -39,13 +42,16 @@ class W2V2Extractor(TransformerMixin, LazyBackbone):
     checkpoint : str or path-like, default="facebook/wav2vec2-xls-r-1b"
         A model on the Hugging Face hub, or a folder written by ``save_pretrained``: wav2vec 2.0
         (XLS-R among them), WavLM, HuBERT, UniSpeech-SAT or data2vec.
+    revision : str, default=None
+        The hub's branch, tag or commit. By default the newest on its main branch.
     n_layers : int, default=12
         How many transformer layers to keep. The encoder's own layer norm stays.
     finetune : FineTune, default=None
         If set, :meth:`fit` trains the network together with an AASIST back-end.
-    readout : None, "mean" or float, default=None
-        If set, :meth:`transform` returns one vector a clip, for any ordinary estimator: the
-        mean over frames, or the frame at this relative position, averaged over the clip's windows.
+    readout : None, "mean", float or Pooling, default=None
+        If set, :meth:`transform` returns one vector a clip, for any ordinary estimator: the mean
+        over frames, the frame at a relative position, or statistics of several layers. It is
+        averaged over a long clip's windows.
     standardize : "auto" or bool, default="auto"
         Whether each window gets zero mean and unit variance. "auto" follows the checkpoint's
         preprocessor, and means True for a folder without one.
@@ -91,9 +97,10 @@ class W2V2Extractor(TransformerMixin, LazyBackbone):
         self,
         checkpoint: str | os.PathLike[str] = "facebook/wav2vec2-xls-r-1b",
         *,
+        revision: str | None = None,
         n_layers: int = 12,
         finetune: FineTune | None = None,
-        readout: Readout | None = None,
+        readout: ReadoutLike | None = None,
         standardize: Literal["auto"] | bool = "auto",
         device: str | torch.device = "auto",
         precision: str = "auto",
@@ -105,6 +112,7 @@ class W2V2Extractor(TransformerMixin, LazyBackbone):
         super().__init__()
         self.training = False
         self.checkpoint = checkpoint
+        self.revision = revision
         self.n_layers = n_layers
         self.finetune = finetune
         self.readout = readout
@@ -147,23 +155,23 @@ class W2V2Extractor(TransformerMixin, LazyBackbone):
             self._load()
             return self
 
-        from iwax.training.loop import train  # Accelerate is slow to import
-
         settings = self.finetune.resolved()
-        # A twin starts from the checkpoint, and a failed run leaves this extractor as it was.
-        twin = super().__sklearn_clone__().set_params(device="cpu")
-        twin._load()
-        device = self.network.device if self._is_loaded else resolve_device(self.device)
+        device = self.front_end.device if self.is_loaded else resolve_device(self.device)
+        # Tuning starts from the checkpoint, and a failed run leaves this extractor as it was.
+        start = W2V2Extractor(**self.get_params(deep=False) | {"finetune": None, "device": "cpu"})
+        start.front_end.check_tuning(settings)
         data = prepare_clips(X, y, groups, X_val, y_val, settings)
-        system, self.history_ = train(lambda: twin._tunable(settings), data, settings, device)
-        self._adopt(system.finish(), system.network.device)
-        self._preprocessor_standardizes = twin._preprocessor_standardizes
-        self._checkpoint_fingerprint = None
+        system, self.history_ = fit_network(
+            lambda: start._make_system(settings), data, settings, device
+        )
+        tuned = system.tunable.finish()
+        self.set_front_end(tuned, tuned.device)
+        self._preprocessor_standardizes = start._preprocessor_standardizes
         self.classes_, self.tuned_hashes_ = data.classes, np.unique(data.train.hashes)
         self.backend_weights_ = cpu_weights(system.backend)
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Any) -> FrameFeatures | np.ndarray:
         """Return the clips' frames as a lazy view, or their read-outs.
 
         Parameters
@@ -174,44 +182,43 @@ class W2V2Extractor(TransformerMixin, LazyBackbone):
         Returns
         -------
         features : FrameFeatures of shape (n_clips, n_frames, n_channels)
-            Or, if ``readout`` is set, an ndarray of shape (n_clips, n_channels).
+            Or, if ``readout`` is set, an ndarray of shape (n_clips, n_columns).
         """
         self._check_params()
         check_is_fitted(self)
         features = FrameFeatures(as_audio(X), self)
-        readout = self.readout
-        if readout is None:
+        if self.readout is None:
             return features
         check_not_a_fold(features)
-        sums = np.zeros((len(features), features.shape[2]), np.float32)
-        counts = np.zeros((len(features), 1), np.float32)
-        for rows, vectors in features.iter_windows(ReadOuts((readout,))):
-            np.add.at(sums, rows, vectors[:, 0])
-            np.add.at(counts, rows, 1)
-        sums /= counts
-        return sums
+        return ReadOutFrames(features, self.readout).average()
 
-    def _tunable(self, settings: Any) -> TunableSystem:
-        network = self.network
-        system = TunableSystem(
-            network,
-            ENCODERS[settings.encoder](network.config.hidden_size),
-            standardizes=self._standardizes(),
-            recompute=settings.gradient_checkpointing,
+    @available_if(lambda self: self.readout is not None)
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
+        """Return the names of the read-out's columns, such as "layer 2 channel 7 std"."""
+        columns = as_readout(self.readout or 0).columns(self.front_end.geometry.n_channels)
+        return np.array(name_columns(columns), object)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose the container of the read-outs, such as "pandas". Frames stay a lazy view."""
+        return self if self.readout is None else super().set_output(transform=transform)
+
+    @property
+    def is_tuned(self) -> bool:
+        """Whether :meth:`fit` has fine-tuned the weights."""
+        return hasattr(self, "backend_weights_")
+
+    def _make_system(self, settings: FineTune) -> TunableSystem:
+        front_end = self.front_end
+        backend = ENCODERS[str(settings.encoder)](front_end.geometry.n_channels)
+        return TunableSystem(
+            front_end.for_tuning(settings), backend, standardizes=self.standardizes
         )
-        if settings.method == "top_layers":
-            system.tune_top_layers(settings.n_trained_layers)
-        elif settings.method == "lora":
-            system.tune_lora(settings.lora_rank)
-        else:
-            system.tune_prompts(settings.n_plain_prompts, settings.n_wavelet_prompts)
-        return system
 
     def _check_params(self) -> None:
         if not isinstance(self.finetune, FineTune | None):
             raise TypeError(f"finetune must be a FineTune(...) or None, got {self.finetune!r}.")
         if self.readout is not None:
-            check_readout(self.readout)
+            as_readout(self.readout)
         check_option("standardize", self.standardize, ["auto", True, False])
         check_option("torch_compile", self.torch_compile, ["auto", True, False])
         check_option("precision", self.precision, PRECISIONS)
@@ -221,7 +228,7 @@ class W2V2Extractor(TransformerMixin, LazyBackbone):
             check_count("batch_size", self.batch_size)
 
     def __sklearn_clone__(self) -> Self:
-        if self._is_loaded and self.finetune is None:
+        if self.is_loaded and self.finetune is None:
             return copy.deepcopy(self).eval()
         return super().__sklearn_clone__()
 

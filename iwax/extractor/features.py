@@ -1,28 +1,37 @@
 """A lazy view of the frames that an extractor gives for some audio."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
 
-from iwax._utils import check_dense_size, select_rows
-from iwax.audio import SAMPLE_RATE, Audio, SincBandFilter, as_audio
-from iwax.extractor.cache import CachedRead, Variant
-from iwax.extractor.engine import Batches
-from iwax.extractor.readout import Readout, ReadOuts, check_readout
-from iwax.nn.backbone import count_frames, frame_geometry
+from iwax._utils import check_dense_size, fits_budget, select_rows
+from iwax.audio import WINDOW_SAMPLES, Audio, SincBandFilter, as_audio
+from iwax.extractor.caching import read_cached
+from iwax.extractor.frames import ArrayFrames, Frames, collect
+from iwax.extractor.module import LazyFrontEnd
+from iwax.extractor.readout import (
+    OfFrames,
+    ReadoutLike,
+    Reducer,
+    Unreduced,
+    as_readout,
+    layers_of,
+    reduce_all,
+)
+from iwax.inference.batches import Batch
+from iwax.inference.engine import EngineSettings
+from iwax.nn.frontend import OUTPUT, Forward, standardize
 
-if TYPE_CHECKING:
-    from iwax.extractor.estimator import W2V2Extractor
-
-Reducer = Callable[[Tensor], Tensor]
+Bands = tuple[SincBandFilter, ...]
 
 
-class FrameFeatures:
+class FrameFeatures(Frames):
     """Frames of shape (n_clips, n_frames, n_channels), computed when they are read.
 
     :meth:`W2V2Extractor.transform` returns this view. It holds audio, not features: each read
@@ -46,20 +55,36 @@ class FrameFeatures:
         The centre of each frame, in seconds.
     """
 
-    def __init__(self, audio: Audio, extractor: "W2V2Extractor") -> None:
+    audio: Audio
+    times: np.ndarray
+
+    def __init__(self, audio: Audio, extractor: LazyFrontEnd) -> None:
         self.audio = audio
         self.extractor = extractor
-        self._signature = extractor._signature()
-        self._band_filter: SincBandFilter | None = None
+        self.geometry = extractor.front_end.geometry
+        self.times = self.geometry.times(self.geometry.n_frames)
+        self._version, self._standardizes = extractor.runner.version(), extractor.standardizes
+        self._bands: Bands = ()
         self._cache_dir = extractor.cache_dir
-        network = extractor.network
-        self._n_channels = network.config.hidden_size
-        self.times = frame_times(count_frames(network), *frame_geometry(network.config))
 
     @property
     def shape(self) -> tuple[int, int, int]:
         """The number of clips, frames and channels."""
-        return len(self.audio), len(self.times), self._n_channels
+        return len(self.audio), len(self.times), self.geometry.n_channels
+
+    @property
+    def passband(self) -> tuple[float, float]:  # type: ignore[override]
+        """The frequencies in Hz that all the filters pass."""
+        filters = [*self.audio.filters, *self._bands]
+        edges = np.array([Frames.passband, *((f.low_hz, f.high_hz) for f in filters)])
+        return edges[:, 0].max(), edges[:, 1].min()
+
+    @property
+    def guarded_hashes(self) -> np.ndarray:  # type: ignore[override]
+        """Hashes of the clips that the extractor was tuned on, unless it allows them."""
+        if self.extractor.allow_tuned_clips:
+            return Frames.guarded_hashes
+        return getattr(self.extractor, "tuned_hashes_", Frames.guarded_hashes)
 
     @property
     def tuned_on(self) -> np.ndarray:
@@ -70,9 +95,6 @@ class FrameFeatures:
         if not hasattr(self.extractor, "tuned_hashes_"):
             return np.zeros(len(self), bool)
         return np.isin(self.audio.hashes(), self.extractor.tuned_hashes_)
-
-    def __len__(self) -> int:
-        return len(self.audio)
 
     def __repr__(self) -> str:
         return f"FrameFeatures(shape={self.shape})"
@@ -86,8 +108,8 @@ class FrameFeatures:
         return view
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        for _, frames in self._batches(lambda frames: frames, every=False):
-            yield from frames
+        for _, (states,) in self.read_windows([Unreduced((OUTPUT,))]):
+            yield from states[:, 0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         check_dense_size(
@@ -97,20 +119,20 @@ class FrameFeatures:
         )
         return np.asarray(self.read(lambda frames: frames), dtype)
 
-    def read_out(self, readout: Readout = "mean") -> np.ndarray:
+    def read_out(self, readout: ReadoutLike = "mean") -> np.ndarray:
         """Return one vector for each clip.
 
         Parameters
         ----------
-        readout : "mean" or float, default="mean"
-            The mean over frames, or the frame at this relative position from 0 to 1.
+        readout : "mean", float or Pooling, default="mean"
+            The mean over frames, the frame at a relative position from 0 to 1, or statistics of
+            several layers.
 
         Returns
         -------
-        vectors : ndarray of shape (n_clips, n_channels)
+        vectors : ndarray of shape (n_clips, n_columns)
         """
-        check_readout(readout)
-        return self.read(ReadOuts((readout,)))[:, 0]
+        return self.read_many([as_readout(readout)])[0]
 
     def channels(self, channels: Sequence[int]) -> np.ndarray:
         """Return the trajectories of some channels.
@@ -124,10 +146,10 @@ class FrameFeatures:
         -------
         trajectories : ndarray of shape (n_clips, n_frames, len(channels))
         """
-        columns = np.arange(self._n_channels)[list(channels)].tolist()
+        columns = np.arange(self.shape[2])[list(channels)].tolist()
         return self.read(lambda frames: frames[:, :, columns])
 
-    def read(self, reduce: Reducer) -> np.ndarray:
+    def read(self, reduce: Forward) -> np.ndarray:
         """Return any function of each clip's frames, in one pass.
 
         Parameters
@@ -140,10 +162,10 @@ class FrameFeatures:
         -------
         values : ndarray of shape (n_clips, ...)
         """
-        return self._collect(self._batches(reduce, every=False))
+        return self.read_many([OfFrames(reduce)])[0]
 
     def read_bands(
-        self, bands: Sequence[tuple[float, float]], readout: Readout = "mean"
+        self, bands: Sequence[tuple[float, float]], readout: ReadoutLike = "mean"
     ) -> np.ndarray:
         """Return the read-out of each band, as :meth:`in_band` gives it, from one decoding.
 
@@ -151,24 +173,23 @@ class FrameFeatures:
         ----------
         bands : sequence of (low_hz, high_hz)
             The cutoffs.
-        readout : "mean" or float, default="mean"
-            As for :meth:`read_out`.
+        readout : "mean", float or Pooling, default="mean"
+            What to read of each band's frames.
 
         Returns
         -------
-        vectors : ndarray of shape (n_clips, n_bands, n_channels)
+        vectors : ndarray of shape (n_clips, n_bands, n_columns)
         """
-        check_readout(readout)
-        filters = [SincBandFilter(*band).fit() for band in bands]
-        return self._collect(self._run(ReadOuts((readout,)), filters, every=False))[:, :, 0]
+        variants = [(*self._bands, SincBandFilter(*band).fit()) for band in bands]
+        return collect(self._run([as_readout(readout)], None, variants), len(self))[0]
 
-    def iter_windows(self, reduce: Reducer) -> Batches:
+    def iter_windows(self, reduce: Forward) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Read every window of every clip, in order. A clip's last window aligns to its end.
 
         Parameters
         ----------
         reduce : callable
-            As for :meth:`read`.
+            From frames of shape (batch, n_frames, n_channels) to a tensor of shape (batch, ...).
 
         Yields
         ------
@@ -177,7 +198,25 @@ class FrameFeatures:
         values : ndarray of shape (batch, ...)
             The reduced frames.
         """
-        return self._batches(reduce, every=True)
+        for places, (values,) in self.read_windows([OfFrames(reduce)], WINDOW_SAMPLES):
+            yield places["row"], values
+
+    def read_windows(self, reducers: Sequence[Reducer], hop: int | None = None) -> Iterator[Batch]:
+        """Yield each reducer's values for windows ``hop`` samples apart, or else the first ones."""
+        for places, values in self._run(reducers, hop, [self._bands]):
+            yield Batch(places, [part[:, 0] for part in values])
+
+    def for_rereading(self, layers: tuple[int, ...]) -> Frames:
+        """Return these layers' frames in memory, unless they are too large or cached anyway."""
+        if self._cache_dir is not None or not fits_budget((len(layers), *self.shape)):
+            return self
+        return ArrayFrames(self.read_many([Unreduced(layers)])[0], layers, self.times)
+
+    def with_cache(self, folder: str | os.PathLike[str]) -> Self:
+        """Return the view that is cached in this folder, unless it has a cache already."""
+        view = copy.copy(self)
+        view._cache_dir = self._cache_dir or folder
+        return view
 
     def with_audio(self, X: Any) -> Self:
         """Return the view of other clips through the same filters and extractor."""
@@ -192,55 +231,61 @@ class FrameFeatures:
         in a nearly empty band would be raised to full scale.
         """
         view = copy.copy(self)
-        view._band_filter = SincBandFilter(low_hz, high_hz).fit()
+        view._bands = *self._bands, SincBandFilter(low_hz, high_hz).fit()
         return view
 
-    def _prepare(self, band_filter: SincBandFilter | None, windows: Tensor) -> Tensor:
-        windows = self.extractor._standardized(self.audio.apply_filters(windows))
-        return windows if band_filter is None else band_filter(windows)
+    def apply_bands(self, windows: Tensor) -> Tensor:
+        """Cut the bands of :meth:`in_band` out of standardised windows."""
+        return _apply(self._bands, windows)
 
-    def _collect(self, batches: Batches) -> np.ndarray:
-        values = None
-        for rows, batch in batches:
-            if values is None:
-                values = np.empty((len(self), *batch.shape[1:]), batch.dtype)
-            values[rows] = batch
-        if values is None:
-            raise ValueError("This view has no clips to read. Select at least one.")
-        return values
-
-    def _batches(self, reduce: Reducer, *, every: bool, for_backend: bool = False) -> Batches:
-        batches = self._run(reduce, [self._band_filter], every=every, for_backend=for_backend)
-        return ((rows, values[:, 0]) for rows, values in batches)
+    def _prepare(self, bands: Bands, windows: Tensor) -> Tensor:
+        windows = self.audio.apply_filters(windows)
+        return _apply(bands, standardize(windows) if self._standardizes else windows)
 
     def _run(
-        self,
-        reduce: Reducer,
-        band_filters: Sequence[SincBandFilter | None],
-        *,
-        every: bool,
-        for_backend: bool = False,
-    ) -> Batches:
-        """Yield rows, and values of shape (batch, len(band_filters), ...)."""
-        extractor, audio = self.extractor, self.audio
-        for_backend = for_backend and hasattr(extractor.network, "prompts")  # else it is the same
-        engine = extractor._engine_for(self._signature, for_backend)
-        if self._cache_dir is None or for_backend:
-            prepares = [partial(self._prepare, band) for band in band_filters]
-            return engine.run(audio, prepares, reduce, audio.windows_in_place(every=every))
-        recipe = [extractor._identity(), [f.kernel.tolist() for f in audio.filters]]
-        variants = [
-            Variant(
-                partial(self._prepare, band), [*recipe, band and band.kernel.tolist()], not band
+        self, reducers: Sequence[Reducer], hop: int | None, variants: Sequence[Bands]
+    ) -> Iterator[Batch]:
+        """Yield each reducer's values, of shape (batch, len(variants), ...)."""
+        extractor, runner, audio = self.extractor, self.extractor.runner, self.audio
+        layers, n_layers = layers_of(reducers), self.geometry.n_layers
+        if max(layers) > n_layers:
+            raise ValueError(
+                f"The read-out asks for layer {max(layers)}, but the extractor has {n_layers}. "
+                "Raise n_layers, or read lower layers."
             )
-            for band in band_filters
-        ]
-        folder = Path(self._cache_dir).expanduser().absolute()
-        return iter(
-            CachedRead(folder, engine, audio, variants, self.shape[1:], reduce, every=every)
+        if (runner.version(), extractor.standardizes) != (self._version, self._standardizes):
+            raise RuntimeError(
+                "The extractor's weights or settings changed after this view was made. "
+                "Call transform again."
+            )
+        front_end = runner.front_end
+        settings = extractor.precision, extractor.batch_size, extractor.torch_compile
+        engine = runner.engine(self._version, EngineSettings(front_end.device, *settings))
+        prepares = [partial(self._prepare, bands) for bands in variants]
+        # The cache has no room for prompts, and no key for the code that an edit may hold.
+        if self._cache_dir is None or min(layers) < OUTPUT or front_end.edits():
+            windows = audio.windows(hop=hop or 1, first_only=hop is None, in_place=True)
+            reduce = partial(reduce_all, reducers, layers)
+            return engine.run(audio, windows, prepares, reduce, layers)
+        network = [runner.weights_digest(), front_end.settings, self._standardizes]
+        recipes = [[network, _kernels(audio.filters), _kernels(bands)] for bands in variants]
+        return read_cached(
+            Path(self._cache_dir).expanduser().absolute(),
+            engine,
+            audio,
+            hop,
+            reducers,
+            list(zip(prepares, recipes, strict=True)),
+            self.shape[1:],
+            keeps_frames=not any(variants),
         )
 
 
-def frame_times(n_frames: int, width: int = 400, hop: int = 320) -> np.ndarray:
-    """Return the centres of frames in seconds. The defaults are wav2vec 2.0's, in samples."""
-    return (np.arange(n_frames) * hop + width / 2) / SAMPLE_RATE
+def _apply(bands: Bands, windows: Tensor) -> Tensor:
+    for band in bands:
+        windows = band(windows)
+    return windows
+
+
+def _kernels(filters: Sequence[Any]) -> list[list[float]]:
+    return [band_filter.kernel.tolist() for band_filter in filters]

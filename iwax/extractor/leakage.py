@@ -1,11 +1,8 @@
 """Keep the clips that a front-end was tuned on from passing for held-out ones."""
 
-from collections.abc import Sized
-from typing import TypeGuard
-
 import numpy as np
 
-from iwax.extractor.features import FrameFeatures
+from iwax.extractor.frames import Frames
 
 _REMEDY = (
     "Their scores would be far too good. To cross-validate, use an extractor with finetune= that "
@@ -13,41 +10,32 @@ _REMEDY = (
 )
 
 
-def guarded(features: object) -> TypeGuard[FrameFeatures]:
-    """Tell whether these features come from a tuned extractor whose guard is on."""
-    return (
-        isinstance(features, FrameFeatures)
-        and hasattr(features.extractor, "tuned_hashes_")
-        and not features.extractor.allow_tuned_clips
-    )
-
-
-def find_tuned(features: Sized) -> tuple[np.ndarray, np.ndarray]:
+def find_tuned(frames: Frames) -> tuple[np.ndarray, np.ndarray]:
     """Return a mask of the clips that were tuned on, and the hashes of the other tuned clips."""
-    if not guarded(features):
-        return np.zeros(len(features), bool), np.empty(0, np.uint64)
-    hashes, known = features.audio.hashes(), features.extractor.tuned_hashes_
+    known = frames.guarded_hashes
+    if frames.audio is None or not len(known):
+        return np.zeros(len(frames), bool), known
+    hashes = frames.audio.hashes()
     return np.isin(hashes, known), np.setdiff1d(known, hashes)
 
 
-def check_unseen(features: object, off_limits: np.ndarray) -> None:
+def check_unseen(frames: Frames, off_limits: np.ndarray) -> None:
     """Refuse to score tuned clips that the classifier was not fitted on, as a test fold is."""
-    if len(off_limits) and guarded(features):
-        leaking = np.isin(features.audio.hashes(), off_limits)
+    if len(off_limits) and len(frames.guarded_hashes) and frames.audio is not None:
+        leaking = np.isin(frames.audio.hashes(), off_limits)
         if leaking.any():
             raise ValueError(
-                f"{leaking.sum():,} of these {len(features):,} clips are held out from the "
+                f"{leaking.sum():,} of these {len(frames):,} clips are held out from the "
                 "classifier, but the extractor was tuned on them, such as "
-                f"{features.audio.name(int(leaking.argmax()))}. {_REMEDY}"
+                f"{frames.audio.name(int(leaking.argmax()))}. {_REMEDY}"
             )
 
 
-def check_not_a_fold(features: FrameFeatures) -> None:
+def check_not_a_fold(frames: Frames) -> None:
     """Refuse plain read-outs of only some tuned clips: nothing downstream could guard them."""
-    if guarded(features):
-        present = np.isin(features.extractor.tuned_hashes_, features.audio.hashes())
-        if present.any() and not present.all():
-            raise ValueError(
-                f"These clips include {present.sum():,} of the {len(present):,} that the extractor "
-                f"was tuned on, as a fold of a cross-validation would. {_REMEDY}"
-            )
+    n_tuned, n_absent = len(frames.guarded_hashes), len(find_tuned(frames)[1])
+    if 0 < n_absent < n_tuned:
+        raise ValueError(
+            f"These clips include {n_tuned - n_absent:,} of the {n_tuned:,} that the extractor "
+            f"was tuned on, as a fold of a cross-validation would. {_REMEDY}"
+        )

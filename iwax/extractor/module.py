@@ -1,47 +1,91 @@
 """The torch face of the extractor: a module whose weights load at first need."""
 
+import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from sklearn.base import BaseEstimator
-from torch import Tensor
+from torch import Tensor, nn
 
+from iwax._migrations import Migrating
 from iwax._utils import check_count
-from iwax.extractor.engine import Engine
-from iwax.nn import backbone
+from iwax.inference.runner import Runner
 from iwax.nn.devices import resolve_device, usable_device
-from iwax.nn.fused import inference_copy
-from iwax.nn.weights import Watcher, cpu_weights, digest, fingerprint
+from iwax.nn.frontend import FrontEnd, standardize
+from iwax.nn.published import backbones
+from iwax.nn.wav2vec2 import front_end_class
+from iwax.nn.weights import cpu_weights, fingerprint
 
 
-class LazyBackbone(BaseEstimator, torch.nn.Module):
-    """Loads, runs and copies the network that a subclass's settings name."""
+class LazyFrontEnd(Migrating, BaseEstimator, nn.Module):
+    """Loads, runs and copies the front-end that a subclass's settings name."""
 
     checkpoint: str | os.PathLike[str]
+    revision: str | None
     n_layers: int
-    standardize: Any
+    standardize: Literal["auto"] | bool
     device: str | torch.device
     precision: str
-    batch_size: int | str
-    # An extractor that was pickled by iwax 0.1 has neither.
-    torch_compile: bool | str = "auto"
-    cache_dir: str | os.PathLike[str] | None = None
+    batch_size: Literal["auto"] | int
+    torch_compile: Literal["auto"] | bool
+    cache_dir: str | os.PathLike[str] | None
+    allow_tuned_clips: bool
+    tuned_hashes_: np.ndarray
 
-    # Set when the weights load.
+    # Set when the weights load. Only the network is a submodule, so that it names the state dict.
+    _wrap: Callable[[nn.Module], FrontEnd]
     _preprocessor_standardizes: bool | None = None
     _checkpoint_fingerprint: bytes | None = None
-    _engine: tuple[object, Engine] | None = None
-    _digest: str | None = None
-    _watcher: Watcher | None = None
+    _runner: Runner | None = None
 
     @property
     def network(self) -> Any:
         """The ``transformers`` model, for freezing layers and the like."""
         self._load()
         return self._modules["network"]
+
+    @property
+    def front_end(self) -> FrontEnd:
+        """The network as a :class:`~iwax.nn.FrontEnd`, which can read any of its layers."""
+        network = self.network
+        return self._wrap(network)
+
+    @property
+    def runner(self) -> Runner:
+        """What the lazy views run."""
+        if self._runner is None or self._runner.front_end.network is not self.network:
+            self._runner = Runner(self.front_end)
+        return self._runner
+
+    @property
+    def standardizes(self) -> bool:
+        """Whether each window gets zero mean and unit variance."""
+        if self.standardize != "auto":
+            return self.standardize
+        self._load()
+        if self._preprocessor_standardizes is None:
+            raise ValueError(
+                f"The preprocessor of {self.checkpoint} could not be read. "
+                "Set standardize=True or standardize=False."
+            )
+        return self._preprocessor_standardizes
+
+    @property
+    def is_loaded(self) -> bool:
+        """Whether the weights are in memory."""
+        return "network" in vars(self).get("_modules", ())
+
+    @property
+    def matches_checkpoint(self) -> bool:
+        """Whether loading ``checkpoint`` again would give the same network."""
+        if not self.is_loaded:
+            return True
+        is_same = fingerprint(self.network) == self._checkpoint_fingerprint
+        return is_same and not self.front_end.edits()
 
     def forward(self, waveforms: Tensor) -> Tensor:
         """Return differentiable frames, with dropout after ``train()``.
@@ -55,82 +99,58 @@ class LazyBackbone(BaseEstimator, torch.nn.Module):
         -------
         frames : Tensor of shape (batch, n_frames, n_channels)
         """
-        network = self.network
-        waveforms = torch.as_tensor(waveforms, device=network.device)
-        width, _ = backbone.frame_geometry(network.config)
+        front_end = self.front_end
+        waveforms = torch.as_tensor(waveforms, device=front_end.device)
+        width = front_end.geometry.frame_width
         if waveforms.ndim != 2 or waveforms.shape[1] < width or not waveforms.is_floating_point():
             raise ValueError(
                 f"waveforms must be floats of shape (batch, at least {width} samples), got "
                 f"{waveforms.dtype} of shape {tuple(waveforms.shape)}. Or call transform."
             )
-        return backbone.stock_frames(network, self._standardized(waveforms.to(network.dtype)))
+        waveforms = waveforms.to(next(front_end.parameters()).dtype)
+        return front_end(standardize(waveforms) if self.standardizes else waveforms)[:, 0]
 
-    # What FrameFeatures reads.
+    def set_front_end(self, front_end: FrontEnd, device: torch.device | None = None) -> Self:
+        """Use this front-end in place of the checkpoint's, on ``device`` or else its own."""
+        with torch.inference_mode(False):
+            network = front_end.network.to(device or usable_device(self.device))
+        self._modules["network"] = network.train(self.training)
+        self._wrap = partial(type(front_end), settings=front_end.settings)
+        self._checkpoint_fingerprint = self._runner = None
+        return self
 
-    def _standardizes(self) -> bool:
-        if self.standardize != "auto":
-            return self.standardize
-        if self._preprocessor_standardizes is None:
-            raise ValueError(
-                f"The preprocessor of {self.checkpoint} could not be read. "
-                "Set standardize=True or standardize=False."
-            )
-        return self._preprocessor_standardizes
+    def export_front_end(self) -> dict[str, Any]:
+        """Return the front-end as JSON values and tensors, or raise if edits would be lost."""
+        return {
+            "config": self.front_end.config(),
+            "preprocessor_standardizes": self._preprocessor_standardizes,
+            "weights": cpu_weights(self.network),
+        }
 
-    def _standardized(self, waveforms: Tensor) -> Tensor:
-        return backbone.standardize(waveforms) if self._standardizes() else waveforms
-
-    def _signature(self) -> tuple[bytes, bool]:
-        self._watcher = self._watcher or Watcher()
-        weights, self._n_edits = self._watcher.look(self.network)
-        return weights, self._standardizes()
-
-    def _engine_for(self, signature: tuple[bytes, bool], for_backend: bool) -> Engine:
-        if signature != self._signature():
-            raise RuntimeError(
-                "The extractor's weights or settings changed after this view was made. "
-                "Call transform again."
-            )
-        settings = self.network.device, self.precision, self.batch_size, self.torch_compile
-        key = (signature, self._n_edits, for_backend, settings)
-        if self._engine is None or self._engine[0] != key:
-            make_copy = partial(inference_copy, self.network, for_backend=for_backend)
-            self._engine, self._digest = (key, Engine(make_copy, *settings)), None
-        return self._engine[1]
-
-    def _identity(self) -> list[Any]:
-        """Describe all that decides the current engine's features, for the cache."""
-        network = self.network
-        self._digest = self._digest or digest(network)
-        config = backbone.describe_config(network.config)
-        return [self._digest, self._standardizes(), config, repr(network)]
+    def import_front_end(self, data: dict[str, Any], device: torch.device | None = None) -> None:
+        """Take back what :meth:`export_front_end` returned."""
+        config = data["config"]
+        self.set_front_end(front_end_class(config).from_config(config, data["weights"]), device)
+        self._preprocessor_standardizes = data["preprocessor_standardizes"]
 
     # Loading at first need. Every method of a parent module reaches one of the four overrides.
 
-    @property
-    def _is_loaded(self) -> bool:
-        return "network" in vars(self).get("_modules", ())
-
     def _load(self) -> None:
-        if not self._is_loaded:
+        if not self.is_loaded:
             check_count("n_layers", self.n_layers)
             device = resolve_device(self.device)
-            checkpoint = os.fspath(self.checkpoint)
-            self._adopt(backbone.load_backbone(checkpoint, int(self.n_layers)), device)
-            self._preprocessor_standardizes = backbone.expects_standardized_input(checkpoint)
+            front_end, self._preprocessor_standardizes = backbones.load_front_end(
+                self.checkpoint, int(self.n_layers), self.revision
+            )
+            self.set_front_end(front_end, device)
             self._checkpoint_fingerprint = fingerprint(self.network)
 
-    def _adopt(self, network: torch.nn.Module, device: torch.device) -> None:
-        with torch.inference_mode(False):
-            self._modules["network"] = network.to(device).train(self.training)
-        self._engine = self._watcher = None
-
-    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Any]]:
+    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Module]]:
         """Load the weights, then act as :meth:`torch.nn.Module.named_modules`."""
         self._load()
         return super().named_modules(*args, **kwargs)
 
-    def named_children(self) -> Iterator[tuple[str, torch.nn.Module]]:
+    def named_children(self) -> Iterator[tuple[str, nn.Module]]:
         """Load the weights, then act as :meth:`torch.nn.Module.named_children`."""
         self._load()
         return super().named_children()
@@ -144,50 +164,49 @@ class LazyBackbone(BaseEstimator, torch.nn.Module):
         self._load()
         super()._load_from_state_dict(*args, **kwargs)
 
-    def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        self._engine = self._watcher = None  # after to("cpu"), its copies must not stay on the GPU
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        self._runner = None  # after to("cpu"), its copies must not stay on the GPU
         return super()._apply(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if self._is_loaded:
-            if name in {"checkpoint", "n_layers"} and str(value) != str(getattr(self, name)):
-                if fingerprint(self.network) != self._checkpoint_fingerprint:
+        if self.is_loaded and name in {"checkpoint", "revision", "n_layers"}:
+            if str(value) != str(getattr(self, name)):
+                if not self.matches_checkpoint:
                     raise ValueError(
-                        f"Changing {name} would drop this extractor's trained or restored "
+                        f"Changing {name} would drop this extractor's trained, edited or restored "
                         "weights. Make a new W2V2Extractor instead."
                     )
                 del self._modules["network"]
-                self._engine = self._watcher = None
-            elif name == "device" and value != self.device:
-                self._adopt(self.network, resolve_device(value))
+                self._runner = None
+        elif self.is_loaded and name == "device" and value != self.device:
+            with torch.inference_mode(False):
+                self.to(resolve_device(value))
         super().__setattr__(name, value)
 
     # Copies.
 
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        with torch.inference_mode(False):
+            twin.__dict__.update(copy.deepcopy(vars(self) | {"_runner": None}, memo))
+        return twin
+
     def __getstate__(self) -> dict[str, Any]:
         # The network itself does not pickle, and CUDA tensors would not open on a CPU.
-        state = super().__getstate__() | {"_modules": {}, "_engine": None, "_watcher": None}
-        if self._is_loaded:
-            network = self.network
-            state["network"] = {
-                "config": backbone.describe_config(network.config),
-                "weights": cpu_weights(network),
-                "frozen": {name for name, p in network.named_parameters() if not p.requires_grad},
-                "device": network.device,
+        state: dict[str, Any] = super().__getstate__() | {"_modules": {}, "_runner": None}
+        if self.is_loaded:
+            del state["_wrap"]
+            device, parameters = self.front_end.device, self.network.named_parameters()
+            state["network"] = self.export_front_end() | {
+                "frozen": {name for name, parameter in parameters if not parameter.requires_grad},
+                "device": self.device if device == usable_device(self.device) else device,
             }
-            if network.device == usable_device(self.device):  # not moved by to()
-                state["network"]["device"] = self.device
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        saved = state.pop("network", None)
         super().__setstate__(state)
-        if saved:
-            self._restore(saved["config"], saved["weights"], saved["device"])
+        if saved := self.__dict__.pop("network", None):
+            self.import_front_end(saved, usable_device(saved["device"]))
+            self._checkpoint_fingerprint = state.get("_checkpoint_fingerprint")
             for name, parameter in self.network.named_parameters():
                 parameter.requires_grad_(name not in saved["frozen"])
-
-    def _restore(
-        self, config: dict[str, Any], weights: dict[str, Tensor], device: str | torch.device
-    ) -> None:
-        self._adopt(backbone.build_backbone(config, weights), usable_device(device))

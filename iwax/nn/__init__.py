@@ -1,1 +1,5 @@
-"""Plain torch networks and their checkpoint loaders."""
+"""Plain torch networks, the front-ends, and readers of other people's weights."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

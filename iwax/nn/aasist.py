@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from iwax.audio import SAMPLE_RATE
 from iwax.audio.filter import sinc_kernel
 from iwax.nn.graph import GraphBackend
-from iwax.nn.weights import load_strictly
+from iwax.nn.weights import rebuild
 
 _CHANNELS = (1, 32, 32, 64, 64, 64, 64)
 _LIGHT_CHANNELS = (1, 32, 32, 24, 24, 24, 24)
@@ -120,15 +120,17 @@ class ProjectedAASIST(GraphBackend):
 ENCODERS = {"iwax": IWAXAASIST, "projected": ProjectedAASIST}
 
 
-def restore_aasist(weights: Mapping[str, Tensor], width: int | None = None) -> GraphBackend:
-    """Rebuild, in eval mode, the variant that these weights are of. ``width`` is the frames'."""
-    with torch.device("meta"):
-        if width is None:
-            network: GraphBackend = RawAASIST(
-                light=weights["pos_S"].shape[-1] == _LIGHT_CHANNELS[-1]
-            )
-        else:
-            network = ENCODERS["projected" if "LL.weight" in weights else "iwax"](width)
-    load_strictly(network, weights)
+def _build_aasist(weights: Mapping[str, Tensor], width: int | None = None) -> GraphBackend:
+    """Build the variant that these weights are of. ``width`` is that of a front-end's frames."""
+    if width is None:
+        return RawAASIST(light=weights["pos_S"].shape[-1] == _LIGHT_CHANNELS[-1])
+    return ENCODERS["projected" if "LL.weight" in weights else "iwax"](width)
+
+
+def restore_aasist(
+    weights: Mapping[str, Tensor], width: int | None = None, *, copy: bool = True
+) -> GraphBackend:
+    """Rebuild that variant with its weights, in eval mode."""
+    network = rebuild(lambda: _build_aasist(weights, width), weights, copy=copy)
     _channels_last(network.encoder)
-    return network.eval()
+    return network

@@ -6,74 +6,77 @@ nothing is transposed around a layer norm.
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
+from transformers import PreTrainedConfig
 
-from iwax.nn.backbone import count_frames, is_pre_norm, stock_frames
+from iwax.nn.backbone import is_pre_norm, measure, run_layers
+from iwax.nn.frontend import OUTPUT, Forward, StatesForward
 from iwax.nn.norms import Norm
-from iwax.nn.prompts import run_prompted
 from iwax.nn.replay import Replayed
 
-Forward = Callable[[Tensor], Tensor]
+_TYPICAL_ROWS = 201  # oneDNN lays weights out for a number of rows: here, one window's frames
 
 
-def inference_copy(network: Any, dtype: torch.dtype, *, for_backend: bool = False) -> Forward:
-    """Return the fastest way from float32 windows to what ``stock_frames`` gives."""
-    if not _is_plain_wav2vec2(network):
-        return _stock_copy(copy.deepcopy(network), dtype, for_backend)
-    steps, n_frames = _stem_steps(network, dtype), count_frames(network)
-    if hasattr(network, "prompts"):
-        layers = [_Layers([one], dtype, is_pre_norm(network)) for one in network.encoder.layers]
-        prompts = copy.deepcopy(network.prompts).eval()
-        steps.append(lambda hidden: run_prompted(layers, prompts(len(hidden)), hidden))
-        if for_backend:
-            return Replayed(_Fused(steps), network.device)
-        steps.append(lambda sequence: sequence[:, -n_frames:])
-    else:
-        steps.append(_Layers(network.encoder.layers, dtype, is_pre_norm(network)))
-    if is_pre_norm(network):
-        steps.append(Norm(network.encoder.layer_norm, dtype))
-    return Replayed(_Fused(steps), network.device)
-
-
-def frozen_stem(network: Any, dtype: torch.dtype, n_layers: int) -> Forward:
-    """Return the fastest way from float32 windows to the input of layer ``n_layers``."""
-    layers, pre_norm = network.encoder.layers[:n_layers], is_pre_norm(network)
-    if _is_plain_wav2vec2(network, layers):
-        return _Fused([*_stem_steps(network, dtype), _Layers(layers, dtype, pre_norm)])
-    stem = copy.deepcopy(network)
-    stem.encoder.layers = stem.encoder.layers[:n_layers]
-    if pre_norm:
-        stem.encoder.layer_norm = torch.nn.Identity()
-    if hasattr(stem, "prompts"):
-        del stem.prompts
-    return _stock_copy(stem, dtype, for_backend=False)
-
-
-def _stock_copy(own_copy: Any, dtype: torch.dtype, for_backend: bool) -> Forward:
-    own_copy.to(dtype).eval()
-    return lambda windows: stock_frames(own_copy, windows.to(dtype), for_backend=for_backend)
-
-
-def _is_plain_wav2vec2(network: Any, layers: torch.nn.Module | None = None) -> bool:
-    """Tell whether the stem and these layers are stock. Anything added to them has to run."""
-    config, encoder = network.config, network.encoder
-    stem = [network.feature_extractor, network.feature_projection, encoder.pos_conv_embed]
-    parts = torch.nn.ModuleList(
-        [*stem, encoder.layer_norm, encoder.layers if layers is None else layers]
-    )
+def supports(config: PreTrainedConfig) -> bool:
+    """Tell whether the fused pass computes what an unedited model of this architecture does."""
     return (
         config.model_type == "wav2vec2"
         and config.hidden_act == config.feat_extract_activation == "gelu"
         and config.adapter_attn_dim is None
-        and all(
-            type(m).__module__.startswith(("torch.nn.", "transformers.")) for m in parts.modules()
-        )
     )
+
+
+def inference_pass(
+    network: Any, dtype: torch.dtype, prompts: nn.Module | None = None
+) -> StatesForward:
+    """Return the fused form of :meth:`FrontEnd.forward`, for float32 windows."""
+    fused = _Fused(network, dtype, len(network.encoder.layers), prompts)
+    replayed = cache(lambda layers: Replayed(partial(fused, layers=layers), network.device))
+    return lambda windows, layers: replayed(tuple(layers))(windows)
+
+
+def frozen_stem(network: Any, dtype: torch.dtype, n_layers: int) -> Forward:
+    """Return the fused pass from float32 windows to the output of the first ``n_layers``."""
+    fused = _Fused(network, dtype, n_layers)
+    return lambda windows: fused(windows, [n_layers])[:, 0]
+
+
+class _Fused:
+    def __init__(
+        self, network: Any, dtype: torch.dtype, n_layers: int, prompts: nn.Module | None = None
+    ) -> None:
+        pre_norm = is_pre_norm(network)
+        self.stem = _stem_steps(network, dtype)
+        self.final_norm = Norm(network.encoder.layer_norm, dtype) if pre_norm else None
+        self.prompts = None if prompts is None else copy.deepcopy(prompts).eval()
+        self.layers: list[_Layer] = []
+        self.deferred_biases: list[Tensor | None] = [None]  # after each number of layers
+        for layer in network.encoder.layers[:n_layers]:
+            # Prompts replace part of the residual stream, so no bias may be pending there.
+            fused = _Layer(layer, dtype, pre_norm, self.deferred_biases[-1], defers=prompts is None)
+            self.layers.append(fused)
+            self.deferred_biases.append(fused.deferred_bias)
+
+    def __call__(self, windows: Tensor, layers: Sequence[int] = (OUTPUT,)) -> Tensor:
+        hidden = windows
+        for step in self.stem:
+            hidden = step(hidden)
+        prompts = None if self.prompts is None else self.prompts(len(hidden))
+        return run_layers(
+            hidden.contiguous(), self.layers, self.final_norm, layers, prompts, self._snapshot
+        )
+
+    def _snapshot(self, n_layers: int, hidden: Tensor) -> Tensor:
+        bias = self.deferred_biases[n_layers]
+        if bias is not None:
+            return hidden + bias.to(hidden.dtype)
+        return hidden if n_layers == len(self.layers) else hidden.clone()
 
 
 def _stem_steps(network: Any, dtype: torch.dtype) -> list[Forward]:
@@ -84,19 +87,9 @@ def _stem_steps(network: Any, dtype: torch.dtype) -> list[Forward]:
         *(_Convolution(layer, dtype) for layer in others),
         Norm(projection.layer_norm, dtype),
         _Linear.of([projection.projection], dtype),
-        _AddPosition(encoder.pos_conv_embed.conv, dtype, count_frames(network)),
+        _AddPosition(encoder.pos_conv_embed.conv, dtype, measure(network).n_frames),
     ]
     return steps if is_pre_norm(network) else [*steps, Norm(encoder.layer_norm, dtype)]
-
-
-class _Fused:
-    def __init__(self, steps: list[Forward]) -> None:
-        self.steps = steps
-
-    def __call__(self, hidden: Tensor) -> Tensor:
-        for step in self.steps:
-            hidden = step(hidden)
-        return hidden
 
 
 class _Linear:
@@ -105,12 +98,12 @@ class _Linear:
     def __init__(self, weight: Tensor, bias: Any, dtype: torch.dtype, gelu: bool = False) -> None:
         self.weight, self.gelu = weight.to(dtype).contiguous(), gelu
         self.bias: Any = None if bias is None else bias.to(dtype)
+        # CUDA's fused GELU is the tanh form, whose error only half precision hides.
+        self.fuses_gelu = gelu and dtype != torch.float32 and _works(_addmm_gelu)
         # F.linear goes to MKL, which runs at half of oneDNN's speed on AMD processors.
-        self.onednn = (
-            self.weight.is_cpu and dtype == torch.float32 and torch.backends.mkldnn.is_available()
-        )
+        self.onednn = self.weight.is_cpu and dtype == torch.float32 and _works(_onednn_gelu)
         if self.onednn:
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 201)
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, _TYPICAL_ROWS)
 
     @classmethod
     def of(cls, layers: list[Any], dtype: torch.dtype, *, gelu: bool = False) -> Self:
@@ -122,10 +115,8 @@ class _Linear:
         if self.onednn:
             activation: Any = ("gelu", [], "none") if self.gelu else ("none", [], "")
             return torch.ops.mkldnn._linear_pointwise(hidden, self.weight, self.bias, *activation)
-        if self.gelu and hidden.dtype != torch.float32:
-            # CUDA's fused GELU is the tanh form, whose error only half precision hides.
-            rows = hidden.flatten(0, 1)
-            rows = torch._addmm_activation(self.bias, rows, self.weight.T, use_gelu=True)
+        if self.fuses_gelu:
+            rows = _addmm_gelu(hidden.flatten(0, 1), self.weight, self.bias)
             return rows.unflatten(0, hidden.shape[:2])
         hidden = F.linear(hidden, self.weight, self.bias)
         return _gelu_(hidden) if self.gelu else hidden
@@ -243,37 +234,37 @@ class _AddPosition:
         )
 
 
-class _Layers:
-    """Transformer layers whose products accumulate straight into the residual stream.
+class _Layer:
+    """A transformer layer whose output projections accumulate into the residual stream in place.
 
-    Their biases would take a pass of their own, so they stay owed, and each norm adds what is owed
-    as it reads.
+    Adding their biases would take a pass of its own, so each is deferred to the next layer norm,
+    which adds it as it reads. A pre-norm stream never receives them, and so their sum is handed on.
     """
 
-    def __init__(self, layers: Any, dtype: torch.dtype, pre_norm: bool) -> None:
+    def __init__(
+        self, layer: Any, dtype: torch.dtype, pre_norm: bool, bias: Tensor | None, *, defers: bool
+    ) -> None:
+        attention, feed_forward = layer.attention, layer.feed_forward
+        widen = _Linear.of([feed_forward.intermediate_dense], dtype, gelu=True)
         self.pre_norm = pre_norm
-        self.blocks: list[tuple[Norm, Any, _Linear]] = []
-        owed: Any = None
-        for layer in layers:
-            attention, feed_forward = layer.attention, layer.feed_forward
-            widen = _Linear.of([feed_forward.intermediate_dense], dtype, gelu=True)
-            for norm, body, last in [
-                (layer.layer_norm, _Attention(attention, dtype), attention.out_proj),
-                (layer.final_layer_norm, widen, feed_forward.output_dense),
-            ]:
-                offset = owed if pre_norm else last.bias
-                product = _Linear(last.weight, None, dtype)
-                self.blocks.append((Norm(norm, dtype, offset=offset), body, product))
-                if pre_norm:
-                    owed = last.bias if owed is None else owed + last.bias
-        self.owed = None if owed is None else owed.to(dtype)
+        self.blocks: list[tuple[Norm, Forward, _Linear]] = []
+        halves: list[tuple[Any, Forward, Any]] = [
+            (layer.layer_norm, _Attention(attention, dtype), attention.out_proj),
+            (layer.final_layer_norm, widen, feed_forward.output_dense),
+        ]
+        for norm, body, last in halves:
+            norm = Norm(norm, dtype, offset=bias if pre_norm else last.bias)
+            self.blocks.append((norm, body, _Linear(last.weight, None, dtype)))
+            if pre_norm:
+                bias = last.bias if bias is None else bias + last.bias
+        self.deferred_bias: Tensor | None = bias if defers else None
+        self.added_bias: Tensor | None = None if defers else bias
 
     def __call__(self, hidden: Tensor) -> Tensor:
-        hidden = hidden.contiguous()
         for norm, body, product in self.blocks:
             product.accumulate(hidden, body(norm(hidden) if self.pre_norm else hidden))
             hidden = hidden if self.pre_norm else norm(hidden)
-        return hidden if self.owed is None else hidden.add_(self.owed)
+        return hidden if self.added_bias is None else hidden.add_(self.added_bias)
 
 
 class _Attention:
@@ -289,3 +280,24 @@ class _Attention:
 
 def _gelu_(hidden: Tensor) -> Tensor:
     return torch.ops.aten.gelu_(hidden)
+
+
+def _addmm_gelu(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return torch._addmm_activation(bias, rows, weight.T, use_gelu=True)
+
+
+def _onednn_gelu(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
+    return torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "gelu", [], "none")
+
+
+@cache
+def _works(linear_gelu: Callable[[Tensor, Tensor, Tensor], Tensor]) -> bool:
+    """Probe a private operator once: another build of torch may lack it, or have changed it."""
+    weight = torch.linspace(-1, 1, 64, dtype=torch.float32, device="cpu").reshape(8, 8)
+    rows, bias = weight[:2], weight[3]
+    try:
+        found = linear_gelu(rows, weight, bias)
+        return torch.allclose(found, F.gelu(F.linear(rows, weight, bias)), atol=1e-3)
+    except (AttributeError, RuntimeError, TypeError):
+        return False

@@ -1,7 +1,6 @@
 """Wavelet prompts: learnt tokens that join the frames at the input of every layer."""
 
 import math
-from collections.abc import Callable, Iterable
 
 import torch
 import torch.nn.functional as F
@@ -28,13 +27,3 @@ def haar(matrices: Tensor) -> Tensor:
     a, b, c, d = (matrices[..., row::2, column::2] for row in (0, 1) for column in (0, 1))
     bands = torch.stack([a + b + c + d, a + b - c - d, a - b + c - d, a - b - c + d], -3)
     return bands.reshape(matrices.shape) / 2
-
-
-def run_prompted(
-    layers: Iterable[Callable[[Tensor], Tensor]], tokens: Tensor, frames: Tensor
-) -> Tensor:
-    """Return the last layer's whole output: its tokens' positions, and then the frames."""
-    sequence = frames
-    for layer, own_tokens in zip(layers, tokens.to(frames.dtype), strict=True):
-        sequence = layer(torch.cat([own_tokens, sequence[:, -frames.shape[1] :]], 1))
-    return sequence

@@ -91,11 +91,14 @@ class SpectrogramNetwork(nn.Module):
         self.dense = nn.Linear(sum(branch.n_outputs for branch in branches), dense_units, bias=bias)
         self.output = nn.Linear(dense_units, 2, bias=bias)
 
-    def forward(self, images: Tensor) -> Tensor:
-        """Return the logits. A second branch reads the transposed image."""
+    def embed(self, images: Tensor) -> Tensor:
+        """Return the dense layer's output, before ReLU. A second branch reads the transpose."""
         views = zip(self.branches, (images, images.mT), strict=False)
-        joined = torch.cat([branch(view) for branch, view in views], 1)
-        return self.output(self.dense(joined).relu())
+        return self.dense(torch.cat([branch(view) for branch, view in views], 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Return the logits."""
+        return self.output(self.embed(images).relu())
 
 
 class Centred(nn.Module):

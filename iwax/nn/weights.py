@@ -2,34 +2,45 @@
 
 import hashlib
 import pickle
-from collections.abc import Mapping
+import zipfile
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from iwax.nn.replay import Replayed
 
+Network = TypeVar("Network", bound=torch.nn.Module)
+_SAMPLES_PER_TENSOR = 61
 
-def read_tensors(path: Path, remedy: str) -> Any:
+
+def read_tensors(path: Path, remedy: str, *, mmap: bool = False) -> Any:
     """Read a file of ``torch.save`` without running any code in it."""
     try:
-        return torch.load(path, map_location="cpu", weights_only=True)
+        mmap = mmap and zipfile.is_zipfile(path)  # the format before PyTorch 1.6 cannot be mapped
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
         raise ValueError(
             f"{path} is damaged, holds more than tensors, or predates PyTorch 1.6. {remedy}"
         ) from error
 
 
-def take(weights: dict[str, torch.Tensor], prefix: str) -> dict[str, torch.Tensor]:
-    """Remove the tensors under a prefix, and return them without it."""
-    names = [name for name in weights if name.startswith(prefix)]
-    return {name.removeprefix(prefix): weights.pop(name) for name in names}
+def rebuild(
+    make: Callable[[], Network], weights: Mapping[str, torch.Tensor], *, copy: bool = True
+) -> Network:
+    """Return ``make()`` on the CPU and in eval mode, holding these weights or a copy of them."""
+    with torch.inference_mode(False), torch.device("meta"):  # so that nothing is initialised
+        network = make()
+    load_strictly(network, weights, copy=copy)
+    return network.eval()
 
 
-def load_strictly(network: torch.nn.Module, weights: Mapping[str, torch.Tensor]) -> None:
-    """Give a network its own copy of ``weights``, or name the tensors that do not fit."""
+def load_strictly(
+    network: torch.nn.Module, weights: Mapping[str, torch.Tensor], *, copy: bool = True
+) -> None:
+    """Give a network these weights or a copy of them, or name the tensors that do not fit."""
     shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
     faults = {
         "missing": shapes.keys() - weights.keys(),
@@ -42,11 +53,12 @@ def load_strictly(network: torch.nn.Module, weights: Mapping[str, torch.Tensor])
         f"{len(names)} {fault}, such as {min(names)}" for fault, names in faults.items() if names
     ]:
         raise ValueError(
-            f"The tensors do not fit: {'; '.join(found)}. Download or export them again."
+            f"The tensors do not fit: {'; '.join(found)}. Download or export them again, with "
+            "the configuration that they belong to."
         )
     with torch.inference_mode(False):  # tensors made under it could never be trained
-        copies = {name: tensor.detach().to("cpu", copy=True) for name, tensor in weights.items()}
-        network.load_state_dict(copies, assign=True)
+        tensors = {name: tensor.detach().to("cpu", copy=copy) for name, tensor in weights.items()}
+        network.load_state_dict(tensors, assign=True)
 
 
 def cpu_weights(network: torch.nn.Module) -> dict[str, torch.Tensor]:
@@ -57,11 +69,11 @@ def cpu_weights(network: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 def fingerprint(network: torch.nn.Module) -> bytes:
     """Digest the weights, the same on any device and about as fast as reading them."""
-    return Watcher().look(network)[0]
+    return Watcher().inspect(network)[0]
 
 
 class Watcher:
-    """Notices changes to a network's weights, cheaply enough to look before every read.
+    """Notices changes to a network's weights, cheaply enough to ask before every read.
 
     Version counters alone would miss a change made through ``.data``. The sum of a tensor's bits
     notices a single value changing, and a sample of them notices a reordering.
@@ -70,9 +82,9 @@ class Watcher:
     def __init__(self) -> None:
         self._sampler: tuple[object, Any] = None, None
 
-    def look(self, network: torch.nn.Module) -> tuple[bytes, int]:
+    def inspect(self, network: torch.nn.Module) -> tuple[bytes, int]:
         """Return the fingerprint, and a count of in-place edits, which shows even a lone swap."""
-        parameters = _list_parameters(network)
+        parameters = list(network.parameters())
         places = [(parameter.data_ptr(), parameter.shape) for parameter in parameters]
         if places != self._sampler[0]:
             self._sampler = places, Replayed(partial(_sample, parameters), parameters[0].device)
@@ -85,22 +97,11 @@ def _sample(parameters: list[torch.nn.Parameter]) -> torch.Tensor:
     parts = []
     for parameter in parameters:
         bits = parameter.float().reshape(-1).view(torch.int32)
-        parts += [bits.sum(0, keepdim=True, dtype=torch.int32), bits[:: len(bits) // 61 + 1]]
+        parts += [
+            bits.sum(0, keepdim=True, dtype=torch.int32),
+            bits[:: len(bits) // _SAMPLES_PER_TENSOR + 1],
+        ]
     return torch.cat(parts)
-
-
-def _list_parameters(network: torch.nn.Module) -> list[torch.nn.Parameter]:
-    """Act as ``parameters()`` much faster, by not making up their names.
-
-    The order must be the same, since training checkpoints are named after the fingerprint.
-    """
-    waiting: list[Any] = [network]
-    found = []
-    while waiting:
-        module = waiting.pop()
-        found += module._parameters.values()
-        waiting += [child for child in reversed(module._modules.values()) if child is not None]
-    return list({id(p): p for p in found if p is not None}.values())
 
 
 def digest(network: torch.nn.Module) -> str:

@@ -6,9 +6,9 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -21,18 +21,17 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 from iwax import sasv
+from iwax._migrations import migrate
 from iwax.audio import AddNoise, RawBoost, Reverberate, SincBandFilter
 from iwax.calibration import LLRCalibrator
-from iwax.classifier import IWAXClassifier
-from iwax.classifier.boosting import BOOSTERS
+from iwax.classifier import BOOSTERS, IWAXClassifier
 from iwax.detectors import AASISTDetector, SpectrogramDetector
-from iwax.extractor import W2V2Extractor
+from iwax.extractor import Pooling, W2V2Extractor
+from iwax.extractor.readout import Position
 from iwax.metrics import Costs
-from iwax.nn.backbone import describe_config
 from iwax.training import FineTune, Training
 
-FORMAT = 2
-
+Class = TypeVar("Class", bound=type)
 Json: TypeAlias = "bool | int | float | str | list[Any] | dict[str, Any] | None"
 WriteFile = Callable[[str, Callable[[Path], object]], str]
 """Takes a suffix and a function that writes to a path, and returns the name of the file."""
@@ -48,6 +47,7 @@ _CLASSES = {
         *(AASISTDetector, LLRCalibrator, Training, FineTune, RawBoost, AddNoise, Reverberate),
         *(SpectrogramDetector, sasv.ResNetEmbedder, sasv.WavLMEmbedder, sasv.PrecomputedEmbedder),
         *(sasv.SpeakerVerifier, sasv.SASVGate, sasv.SASVCascade),
+        *(Pooling, Position),
         *_SKLEARN_STEPS,
     ]
 }
@@ -59,14 +59,37 @@ class UnsupportedModelError(ValueError):
     """The model is whole, but this release cannot open it."""
 
 
+def register(cls: Class) -> Class:
+    """Let :func:`~iwax.save` and :func:`~iwax.load` handle a class of your own.
+
+    Its parameters and its attributes that end in an underscore are saved, so they must be data:
+    numbers, text, arrays, tables, state dicts, or other registered objects.
+
+    Parameters
+    ----------
+    cls : type
+        An estimator, or a dataclass such as a read-out. Register it wherever you load the model.
+
+    Returns
+    -------
+    cls : type
+        The same class, so that this works as a decorator.
+    """
+    known = _CLASSES.get(cls.__name__, cls)
+    if known.__module__ != cls.__module__:
+        raise ValueError(f"{known.__module__} has a class called {cls.__name__}. Rename yours.")
+    _CLASSES[cls.__name__] = cls
+    return cls
+
+
 def encode(model: BaseEstimator, write_file: WriteFile) -> Json:
     """Return the manifest's entry for a model, and write its weights and trees."""
     return _Writer(write_file).encode(model)
 
 
-def decode(manifest: dict[str, Json], read_file: ReadFile) -> BaseEstimator:
+def decode(manifest: dict[str, Any], read_file: ReadFile) -> BaseEstimator:
     """Build the model that a manifest describes."""
-    return _Reader(read_file).decode(manifest["model"])
+    return _Reader(read_file, manifest["format"]).decode(manifest["model"])
 
 
 def file_names(node: Json) -> Iterator[str]:
@@ -139,12 +162,15 @@ class _Writer:
                 return {"function": getattr(value, "__name__", type(value).__name__)}
             raise TypeError(
                 f"Cannot save a {type(value).__name__}: a saved model holds only "
-                f"{', '.join(_CLASSES)}. Use joblib.dump for this one."
+                f"{', '.join(_CLASSES)}. Use iwax.persistence.register, or else joblib.dump."
             )
         return {"estimator": self._encode_estimator(value, template)}
 
     def _encode_estimator(self, estimator: Any, template: bool) -> dict[str, Any]:
-        params = estimator.get_params(deep=False)
+        if hasattr(estimator, "get_params"):
+            params = estimator.get_params(deep=False)
+        else:
+            params = {field.name: getattr(estimator, field.name) for field in fields(estimator)}
         fitted = {name: value for name, value in vars(estimator).items() if name.endswith("_")}
         if isinstance(estimator, Pipeline):
             params["memory"] = None  # a cache on this machine, which would unpickle its files
@@ -164,13 +190,10 @@ class _Writer:
         # What set_output chose. scikit-learn has no public way to ask.
         if output := vars(estimator).get("_sklearn_output_config", {}).get("transform"):
             node["output"] = output
-        if isinstance(estimator, W2V2Extractor) and (estimator._is_loaded or not template):
-            network = estimator.network
-            node["network"] = {
-                "config": describe_config(network.config),
-                "preprocessor_standardizes": estimator._preprocessor_standardizes,
-                "file": self._write_tensors(network.state_dict()),
-            }
+        if isinstance(estimator, W2V2Extractor) and (estimator.is_loaded or not template):
+            network = estimator.export_front_end()
+            file = self._write_tensors(network.pop("weights"))
+            node["network"] = network | {"file": file}
         return node
 
     def _write_tensors(self, tensors: dict[str, torch.Tensor]) -> str:
@@ -183,8 +206,8 @@ class _Writer:
 class _Reader:
     """The inverse of :class:`_Writer`."""
 
-    def __init__(self, read_file: ReadFile) -> None:
-        self.read_file = read_file
+    def __init__(self, read_file: ReadFile, saved_format: int) -> None:
+        self.read_file, self.saved_format = read_file, saved_format
 
     def decode(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -216,8 +239,9 @@ class _Reader:
                 generator.set_state(self.decode(contents))
                 return generator
             case "booster":
-                trees = self.read_file(contents["file"])
-                return BOOSTERS[contents["library"]].from_bytes(trees)
+                if (name := contents["library"]) not in BOOSTERS:
+                    raise UnsupportedModelError(f"It needs the head {name!r}. Add it to BOOSTERS.")
+                return BOOSTERS[name].from_bytes(self.read_file(contents["file"]))
             case "estimator":
                 return self._decode_estimator(contents)
         raise ValueError(f"it has an entry of the unknown kind {kind!r}")
@@ -229,21 +253,21 @@ class _Reader:
         if node["class"] not in _CLASSES:
             raise UnsupportedModelError(
                 f"It names the class {node['class']!r}, and only {', '.join(_CLASSES)} load. "
-                "Upgrade iwax if a newer one saved it."
+                "Register it if it is yours, or upgrade iwax if a newer one saved it."
             )
         params, fitted = self._decode_each(node["params"]), self._decode_each(node["fitted"])
         has_cache = params.get("memory") or params.get("cache_dir")
         if has_cache or not all(re.fullmatch(r"[a-z]\w*_", name) for name in fitted):
             raise ValueError(f"its {node['class']} has settings that iwax.save never writes")
         cls = _CLASSES[node["class"]]
-        estimator: Any = cls(**_known_params(cls, params) if cls in _SKLEARN_STEPS else params)
+        state = migrate(cls, params | fitted, self.saved_format)
+        fitted = {name: state.pop(name) for name in list(state) if name.endswith("_")}
+        estimator: Any = cls(**_known_params(cls, state) if cls in _SKLEARN_STEPS else state)
         vars(estimator).update(fitted)
         if output := node.get("output"):
             estimator.set_output(transform=output)
         if network := node.get("network"):
-            weights = self._read_tensors(network["file"])
-            estimator._restore(network["config"], weights, estimator.device)
-            estimator._preprocessor_standardizes = network["preprocessor_standardizes"]
+            estimator.import_front_end(network | {"weights": self._read_tensors(network["file"])})
         return estimator
 
     def _read_tensors(self, name: str) -> dict[str, torch.Tensor]:

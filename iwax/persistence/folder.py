@@ -24,8 +24,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from iwax._files import locked, remove_drafts, sync_folder, writing_atomically
+from iwax._migrations import FORMAT
 from iwax.persistence import codec
-from iwax.persistence.codec import FORMAT, Json, UnsupportedModelError
+from iwax.persistence.codec import Json, UnsupportedModelError
 
 _MANIFEST = "iwax.json"
 _LOCK = ".iwax-saving.lock"

@@ -8,7 +8,7 @@ from iwax.plots.importance import (
     ChannelImportanceDisplay,
     TemporalImportanceDisplay,
 )
-from iwax.plots.rates import BandEERDisplay, EERDisplay
+from iwax.plots.rates import BandEERDisplay, EERDisplay, LayerEERDisplay
 
 __all__ = [
     "BandEERDisplay",
@@ -17,6 +17,7 @@ __all__ = [
     "CrossCorpusDisplay",
     "DETDisplay",
     "EERDisplay",
+    "LayerEERDisplay",
     "MapDisplay",
     "TemporalImportanceDisplay",
     "TimelineDisplay",

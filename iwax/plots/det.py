@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
+from iwax._steps import spoof_label_of
 from iwax.metrics import det_curve, equal_error_rate
 from iwax.metrics.countermeasure import scores_of
 from iwax.plots.base import Display, as_plain_text
@@ -60,7 +61,10 @@ class DETDisplay(Display):
         -------
         display : DETDisplay
         """
-        scores = scores_of(estimator, X)
+        scores, kwargs = (
+            scores_of(estimator, X),
+            {"spoof_label": spoof_label_of(estimator)} | kwargs,
+        )
         return cls.from_predictions(y, scores, pos_label=estimator.classes_[1], **kwargs)
 
     @classmethod

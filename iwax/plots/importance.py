@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.axes import Axes
 
-from iwax._scoring import list_steps
+from iwax._steps import final_estimator
 from iwax._utils import tenths
-from iwax.plots.base import Display
+from iwax.plots.base import Display, as_plain_text
 
 
 @dataclass(kw_only=True, eq=False)
@@ -34,8 +34,8 @@ class TemporalImportanceDisplay(Display):
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Axes | None = None) -> Self:
-        """Plot a fitted :class:`~iwax.IWAXClassifier`, or a Pipeline that ends in one."""
-        model = list_steps(estimator)[-1]
+        """Plot a fitted :class:`~iwax.IWAXClassifier`, alone or in a Pipeline or calibrator."""
+        model = final_estimator(estimator)
         return cls(times=model.frame_times_, importance=model.temporal_importance_).plot(ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
@@ -82,8 +82,8 @@ class BandImportanceDisplay(Display):
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Axes | None = None) -> Self:
-        """Plot a fitted :class:`~iwax.IWAXClassifier`, or a Pipeline that ends in one."""
-        model = list_steps(estimator)[-1]
+        """Plot a fitted :class:`~iwax.IWAXClassifier`, alone or in a Pipeline or calibrator."""
+        model = final_estimator(estimator)
         return cls(bands=model.bands_, importance=model.band_importance_).plot(ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
@@ -103,6 +103,8 @@ class ChannelImportanceDisplay(Display):
     ----------
     importance : ndarray of shape (n_channels,)
         Of every channel.
+    names : list of str, default=None
+        What to call each. By default its number.
     unit : str, default="Importance"
         What it measures, for the axis.
     n_top : int, default=10
@@ -118,21 +120,29 @@ class ChannelImportanceDisplay(Display):
     """
 
     importance: np.ndarray
+    names: list[str] | None = None
     unit: str = "Importance"
     n_top: int = 10
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, n_top: int = 10, ax: Axes | None = None) -> Self:
-        """Plot a fitted :class:`~iwax.IWAXClassifier`, or a Pipeline that ends in one."""
-        model = list_steps(estimator)[-1]
+        """Plot a fitted :class:`~iwax.IWAXClassifier`, alone or in a Pipeline or calibrator."""
+        model = final_estimator(estimator)
         unit = "F-score (splits)" if model.importance_type == "weight" else "Total gain"
-        return cls(importance=model.feature_importances_, unit=unit, n_top=n_top).plot(ax)
+        unit = {"xgboost": unit, "lightgbm": unit}.get(model.booster, "Importance")
+        columns = model.columns_
+        names = columns["channel"].astype(str)
+        if len(columns.drop_duplicates(["layer", "statistic"])) > 1:
+            names += " (layer " + columns["layer"].astype(str) + ", " + columns["statistic"] + ")"
+        importance = model.feature_importances_
+        return cls(importance=importance, names=names.tolist(), unit=unit, n_top=n_top).plot(ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on ``ax``, or else on a new figure, and return the display."""
         ax = self._axes(ax)
         self.channels_ = np.argsort(-self.importance, kind="stable")[: self.n_top]
         places = -np.arange(len(self.channels_))
-        self.bars_ = ax.barh(places, self.importance[self.channels_], tick_label=self.channels_)
+        names = [as_plain_text(self.names[c] if self.names else c) for c in self.channels_]
+        self.bars_ = ax.barh(places, self.importance[self.channels_], tick_label=names)
         ax.set(xlabel=self.unit, ylabel="Channel")
         return self

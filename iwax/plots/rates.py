@@ -88,5 +88,34 @@ class BandEERDisplay(Display):
         return self
 
 
+@dataclass(kw_only=True, eq=False)
+class LayerEERDisplay(Display):
+    """The held-out EER of each layer of a front-end.
+
+    Parameters
+    ----------
+    table : DataFrame
+        A row for each ``layer`` with its ``eer``, as :func:`~iwax.study.sweep_layers` returns it.
+
+    Attributes
+    ----------
+    line_ : matplotlib Line2D
+        In percent.
+    ax_ : matplotlib Axes
+    figure_ : matplotlib Figure
+    """
+
+    table: pd.DataFrame
+
+    def plot(self, ax: Axes | None = None) -> Self:
+        """Draw on ``ax``, or else on a new figure, and return the display."""
+        ax = self._axes(ax)
+        (self.line_,) = ax.plot(self.table["layer"], 100 * self.table["eer"], "o-", clip_on=False)
+        ax.set(xlabel="Layer", ylabel="Held-out EER (%)", ylim=(0, None))
+        ax.locator_params("x", integer=True)
+        ax.grid(True, alpha=0.3)
+        return self
+
+
 def _legend_above(ax: Axes) -> None:
     ax.legend(ncols=3, loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)

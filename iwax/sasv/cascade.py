@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from iwax._labels import BONAFIDE, TARGET
-from iwax._scoring import sign_of, spoof_scores
+from iwax._steps import sign_of, spoof_scores
 from iwax.datasets import Corpus, Trials, write_scores
 from iwax.metrics import Costs
 from iwax.sasv.gate import SASVGate
@@ -86,11 +86,11 @@ class SASVCascade(BaseEstimator):
         sign_of(self.countermeasure)  # refuses an unfitted one before any work
         claims, verifier = Claims.read(X, speakers, y), copy.copy(self.verifier)
         gate = SASVGate(cm_pos_label=BONAFIDE, thresholds=self.thresholds, costs=self.costs)
-        gate._check_training(claims.labels, len(claims.speakers))
+        gate.check_training(claims.labels, len(claims.speakers))
         earlier: Any = getattr(self, "verifier_", None)
         if earlier is not None:
-            verifier._remember(earlier.enrolled_speakers_, earlier.enrolled_embeddings_)
-        fused = verifier._fit(claims, background)
+            verifier.enrol_embeddings(earlier.enrolled_speakers_, earlier.enrolled_embeddings_)
+        fused = verifier.fit_claims(claims, background)
         gate.fit(np.column_stack([self._bonafide_scores(claims), fused]), claims.labels)
         self.verifier_, self.gate_ = verifier, gate
         return self

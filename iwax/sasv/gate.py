@@ -74,7 +74,7 @@ class SASVGate(BaseEstimator):
         self : SASVGate
         """
         cm, asv = self._read(X)
-        target, nontarget, spoof = masks = self._check_training(y, len(cm))
+        target, nontarget, spoof = masks = self.check_training(y, len(cm))
         if self.thresholds == "min_adcf":
             self.cm_threshold_, self.asv_threshold_ = _least_cost(
                 cm, asv, masks, as_costs(self.costs)
@@ -108,7 +108,8 @@ class SASVGate(BaseEstimator):
             [scores == FLOOR, scores < self.asv_threshold_], [SPOOF, NONTARGET], TARGET
         )
 
-    def _check_training(self, y: Any, n_trials: int) -> list[np.ndarray]:
+    def check_training(self, y: Any, n_trials: int) -> list[np.ndarray]:
+        """Check the settings and labels, and return masks of the targets, nontargets and spoofs."""
         check_option("thresholds", self.thresholds, ["eer", "min_adcf"])
         as_costs(self.costs)
         masks = read_trial_labels(y, n_trials)

@@ -16,14 +16,16 @@ from torch import Tensor, nn
 from iwax._utils import check_option
 from iwax.audio import SAMPLE_RATE
 from iwax.nn import backbone
-from iwax.nn.devices import resolve_device, usable_device
+from iwax.nn.devices import resolve_device
 from iwax.nn.ecapa import VARIANTS, WavLMECAPA
+from iwax.nn.published import speakers
+from iwax.nn.published.backbones import load_config, load_front_end
 from iwax.nn.resnet import DEPTHS, POOLINGS, SpeakerResNet
-from iwax.nn.weights import cpu_weights, load_strictly
-from iwax.sasv import checkpoints
+from iwax.nn.weights import cpu_weights, rebuild
 from iwax.sasv.embedders import MIN_SAMPLES, call_module, embed_clips
 from iwax.training import Training
 from iwax.training.clips import prepare_speakers
+from iwax.training.networks import NetworkOwner, fit_network
 from iwax.training.objectives import AngularMargin
 from iwax.training.settings import resolve_plain
 
@@ -48,9 +50,7 @@ class _SpeakerCosines(nn.Module):
             return F.normalize(embeddings) @ F.normalize(self.speakers).T
 
 
-class _NetworkEmbedder(TransformerMixin, BaseEstimator):
-    _ready: tuple[object, torch.device, nn.Module] | None = None
-
+class _NetworkEmbedder(NetworkOwner[nn.Module], TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: ArrayLike) -> Self:
         """Train from the start with AAM-softmax, and keep the epoch of least validation EER.
 
@@ -65,8 +65,6 @@ class _NetworkEmbedder(TransformerMixin, BaseEstimator):
         -------
         self : object
         """
-        from iwax.training.loop import train  # Accelerate is slow to import
-
         recipe, device = resolve_plain(self.training, "speaker"), resolve_device(self.device)
         length = round(self.crop_seconds * SAMPLE_RATE)
         if length < MIN_SAMPLES or not 0 <= self.margin < 1:
@@ -76,7 +74,7 @@ class _NetworkEmbedder(TransformerMixin, BaseEstimator):
             )
         settings, make_network = self._start_training()
         data, objective = prepare_speakers(X, y, recipe, length), AngularMargin(self.margin)
-        model, self.history_ = train(
+        model, self.history_ = fit_network(
             lambda: _SpeakerCosines(make_network(), len(data.classes)),
             data,
             recipe,
@@ -99,30 +97,23 @@ class _NetworkEmbedder(TransformerMixin, BaseEstimator):
         embeddings : ndarray of shape (n_clips, n_dimensions)
         """
         check_is_fitted(self, msg=_NO_WEIGHTS)
-        device = usable_device(self.device)
-        if self._ready is None or self._ready[0] is not self.weights_ or self._ready[1] != device:
-            network = self.network_
-            if isinstance(network, SpeakerResNet):
-                network.fold_norms()
-            self._ready = self.weights_, device, network
-        return embed_clips(X, partial(call_module, self._ready[2]))
+        return embed_clips(X, partial(call_module, self._scoring_network()))
 
-    @property
-    def network_(self) -> nn.Module:
-        """A copy of the network, from waveforms to embeddings, in eval mode."""
-        check_is_fitted(self, msg=_NO_WEIGHTS)
-        return self._restore().to(usable_device(self.device))
+    def _rebuild(self, *, copy: bool) -> nn.Module:
+        return rebuild(lambda: self._build(**self.settings_), self.weights_, copy=copy)
 
-    def _restore(self) -> nn.Module:
-        with torch.inference_mode(False), torch.device("meta"):
-            network = self._build(**self.settings_)
-        load_strictly(network, self.weights_)
-        return network.eval()
+    def _prepare_for_scoring(self) -> nn.Module:
+        network = self._rebuild(copy=True)
+        if isinstance(network, SpeakerResNet):
+            network.fold_norms()
+        return network
 
-    def _adopt(self, source: object, settings: dict[str, Any], weights: dict[str, Tensor]) -> Self:
+    def _set_published(
+        self, source: object, settings: dict[str, Any], weights: dict[str, Tensor]
+    ) -> Self:
         self.settings_, self.weights_ = settings, weights
         try:
-            self.weights_ = cpu_weights(self._restore().float())
+            self.weights_ = cpu_weights(self._rebuild(copy=True).float())
         except ValueError as error:
             raise ValueError(f"{source}: {error}") from None
         return self
@@ -132,9 +123,6 @@ class _NetworkEmbedder(TransformerMixin, BaseEstimator):
 
     def _start_training(self) -> tuple[dict[str, Any], Callable[[], nn.Module]]:
         raise NotImplementedError
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: v for name, v in super().__getstate__().items() if name != "_ready"}
 
 
 class ResNetEmbedder(_NetworkEmbedder):
@@ -205,9 +193,9 @@ class ResNetEmbedder(_NetworkEmbedder):
         embedder : ResNetEmbedder
             Fitted.
         """
-        weights = checkpoints.read_checkpoint(source)
-        settings = checkpoints.resnet_settings(weights)
-        return cls(**params | settings)._adopt(source, settings, weights)
+        weights = speakers.read_checkpoint(source)
+        settings = speakers.resnet_settings(weights)
+        return cls(**params | settings)._set_published(source, settings, weights)
 
     def _build(self, **settings: Any) -> nn.Module:
         return SpeakerResNet(**settings)
@@ -278,17 +266,18 @@ class WavLMEmbedder(_NetworkEmbedder):
             Fitted.
         """
         shape = os.fspath(params["backbone"]) if "backbone" in params else None
-        settings, weights = checkpoints.rename_wavlm(checkpoints.read_checkpoint(source), shape)
-        return cls(**params | {"variant": settings["variant"]})._adopt(source, settings, weights)
+        settings, weights = speakers.rename_wavlm(speakers.read_checkpoint(source), shape)
+        return cls(**params | {"variant": settings["variant"]})._set_published(
+            source, settings, weights
+        )
 
     def _build(self, **settings: Any) -> nn.Module:
         return WavLMECAPA(backbone.empty_backbone(settings["config"]), settings["variant"])
 
     def _start_training(self) -> tuple[dict[str, Any], Callable[[], nn.Module]]:
         check_option("variant", self.variant, VARIANTS)
-        name = os.fspath(self.backbone)
-        network = backbone.load_backbone(name, backbone.load_config(name).num_hidden_layers)
-        settings = {"variant": self.variant, "config": backbone.describe_config(network.config)}
-        return settings, partial(
-            WavLMECAPA, network.requires_grad_(self.tune_backbone), self.variant
-        )
+        n_layers = backbone.complete_config(load_config(self.backbone))["num_hidden_layers"]
+        front_end, _ = load_front_end(self.backbone, n_layers)
+        network = front_end.network.requires_grad_(self.tune_backbone)
+        settings = {"variant": self.variant, "config": front_end.settings}
+        return settings, partial(WavLMECAPA, network, self.variant)

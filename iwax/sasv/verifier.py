@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from iwax._labels import NONTARGET, TARGET
-from iwax._utils import check_count, check_option, check_shares
+from iwax._utils import check_count, check_option, check_shares, restoring_on_failure
 from iwax.audio import Audio
 from iwax.datasets import Corpus
 from iwax.sasv.embedders import CustomEmbedder
@@ -102,7 +102,7 @@ class SpeakerVerifier(BaseEstimator):
         owners, groups = list_enrolment(enrolment)
         if not groups:
             raise ValueError("The enrolment is empty. Give clips of at least one speaker.")
-        return self._remember(owners, self._embed(groups))
+        return self.enrol_embeddings(owners, self._embed(groups))
 
     def fit(
         self,
@@ -129,9 +129,8 @@ class SpeakerVerifier(BaseEstimator):
         -------
         self : SpeakerVerifier
         """
-        twin = copy.copy(self)  # so that a failed fit leaves this verifier as it was
-        twin._fit(Claims.read(X, speakers, y), background)
-        self.__dict__.update(vars(twin))
+        with restoring_on_failure(self):
+            self.fit_claims(Claims.read(X, speakers, y), background)
         return self
 
     def cosine_scores(self, X: Any, speakers: ArrayLike | None = None) -> np.ndarray:
@@ -158,8 +157,8 @@ class SpeakerVerifier(BaseEstimator):
         """Return "target" or "nontarget" for each trial, of shape (n_trials,)."""
         return np.where(self.decision_function(X, speakers) >= self.threshold_, TARGET, NONTARGET)
 
-    def _fit(self, claims: Claims, background: Corpus | None) -> np.ndarray:
-        """Fit in place, and return the trials' fused scores."""
+    def fit_claims(self, claims: Claims, background: Corpus | None) -> np.ndarray:
+        """Fit on checked trials, and return their fused scores, of shape (n_trials,)."""
         is_target, is_nontarget, _ = read_trial_labels(claims.labels, len(claims.speakers))
         self._shares()
         self._fit_background(background)
@@ -203,7 +202,7 @@ class SpeakerVerifier(BaseEstimator):
         rows, clips = distinct_clips(claims.clips)
         embeddings = self._embed([*groups, clips])
         if groups:
-            self._remember(owners, [vectors[: len(owners)] for vectors in embeddings])
+            self.enrol_embeddings(owners, [vectors[: len(owners)] for vectors in embeddings])
         numbers, names = pd.factorize(self.enrolled_speakers_)
         trials = pd.Index(names, object).get_indexer(claims.speakers), rows
         columns = []
@@ -226,7 +225,8 @@ class SpeakerVerifier(BaseEstimator):
             for embedder in self._embedders()
         ]
 
-    def _remember(self, owners: np.ndarray, embeddings: list[np.ndarray]) -> Self:
+    def enrol_embeddings(self, owners: np.ndarray, embeddings: list[np.ndarray]) -> Self:
+        """Enrol clips of these speakers from each embedder's vectors, of shape (n_clips, ...)."""
         if hasattr(self, "enrolled_speakers_"):
             stays = ~pd.Index(self.enrolled_speakers_, object).isin(owners)
             owners = np.concatenate([self.enrolled_speakers_[stays], owners])

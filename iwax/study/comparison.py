@@ -9,7 +9,7 @@ import pandas as pd
 
 from iwax._labels import SPOOF
 from iwax._utils import progress
-from iwax.classifier.boosting import BOOSTERS, Booster
+from iwax.classifier import BOOSTERS, Booster
 from iwax.datasets import Corpus
 from iwax.metrics import bootstrap_interval, paired_test, rank_sum_tests
 from iwax.metrics.curve import Curve
@@ -55,9 +55,9 @@ class Comparison:
             for _ in range(self.n_repeats * repeat)
         ]
         params = PAPER_BOOSTING | _XGBOOST_DEFAULTS | {"seed": self.seed} | self.boosting
-        rounds, train = params.pop("n_estimators"), BOOSTERS[library].train
+        train = BOOSTERS[library].train
         samples: Any = progress([slice(None), *draws], "Repeats")
-        return Fits([train(table[rows], targets[rows], None, rounds, **params) for rows in samples])
+        return Fits([train(table[rows], targets[rows], None, **params) for rows in samples])
 
     def rates(self, systems: dict[Any, Scores]) -> pd.DataFrame:
         """Return a row for each system and split."""

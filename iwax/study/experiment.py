@@ -9,20 +9,20 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.stats import ttest_ind
 from sklearn.base import clone
-from torch import Tensor
 
 from iwax._labels import BONAFIDE, SPOOF, check_two_classes
-from iwax._scoring import list_steps, sign_of
+from iwax._steps import list_steps, sign_of
 from iwax._utils import check_count, progress
 from iwax.audio import Audio
 from iwax.classifier.bands import DEFAULT_EDGES_HZ, NYQUIST_HZ, check_bands, top_channels
 from iwax.datasets import Corpus
 from iwax.detectors import AASISTDetector
+from iwax.detectors.base import to_log_odds
 from iwax.extractor import FrameFeatures, W2V2Extractor, leakage
-from iwax.extractor.readout import POSITIONS, ReadOuts
+from iwax.extractor.readout import POSITIONS, OfFrames, Reducer, as_readout
+from iwax.nn.frontend import OUTPUT
 from iwax.study.comparison import Comparison, Fits, Scores, has_speakers
 from iwax.study.results import Study
 from iwax.training import FineTune
@@ -33,7 +33,7 @@ PAPER_BANDS = (
     *((low, high) for low in (64, 128) for high in DEFAULT_EDGES_HZ if high > low),
 )
 _POSITION_NAMES = ("T/4", "T/2", "3T/4")
-_READ_OUTS, _NAMES = ReadOuts((*POSITIONS, "mean")), (*_POSITION_NAMES, "mean")
+_READ_OUTS, _NAMES = [*map(as_readout, POSITIONS), as_readout("mean")], (*_POSITION_NAMES, "mean")
 _AASIST = "w2v2-AASIST"
 _CLIPS_AT_ONCE = 8192  # of a held-out split, so that its read-outs in every band stay small
 
@@ -103,8 +103,9 @@ def _fitted(extractor: Any, train: Corpus) -> W2V2Extractor:
     steps = list_steps(extractor)
     if len(steps) > 1 or not isinstance(steps[0], W2V2Extractor):
         raise TypeError(f"extractor must be a W2V2Extractor or None, got {extractor!r}.")
-    if steps[0].finetune is None or hasattr(steps[0], "backend_weights_"):
-        steps[0]._check_params()
+    if steps[0].finetune is None:
+        return steps[0].fit()
+    if steps[0].is_tuned:
         return steps[0]
     groups = train.speakers if has_speakers(train) else None
     return clone(steps[0]).fit(train.paths, train.labels, groups)
@@ -116,7 +117,7 @@ class _Experiment:
         self.train = FrameFeatures(Audio(comparison.train.paths), extractor)
         self.views = {n: self.train.with_audio(c.paths) for n, c in comparison.splits.items()}
         self.detector, self.notes = None, []
-        if hasattr(extractor, "backend_weights_"):
+        if extractor.is_tuned:
             self.detector = AASISTDetector.from_extractor(extractor, windows="first")
             for view in self.views.values():
                 leakage.check_unseen(view, extractor.tuned_hashes_)
@@ -126,9 +127,8 @@ class _Experiment:
     def run(self, bands: list[tuple[float, float]]) -> Study:
         comparison = self.comparison
         with tempfile.TemporaryDirectory(prefix="iwax-frames-") as folder:
-            cached = self.train[:]
-            cached._cache_dir = cached._cache_dir or folder
-            tables = dict(zip(_NAMES, cached.read(_READ_OUTS).swapaxes(0, 1), strict=True))
+            cached = self.train.with_cache(folder)
+            tables = dict(zip(_NAMES, cached.read_many(_READ_OUTS), strict=True))
             fits = {name: comparison.fit(tables[name]) for name in progress(_NAMES, "Read-outs")}
             channels = _rank_channels(fits)
             top = channels["channel"][:3].tolist()
@@ -160,24 +160,17 @@ class _Experiment:
 
     def _read_all(self, view: FrameFeatures, top: list[int]) -> dict[str, np.ndarray]:
         """Return every system's input for a held-out split, and the back-end's scores."""
-        has_prompts = hasattr(view.extractor.network, "prompts")
-        parts: list[Any] = [_READ_OUTS, lambda frames: frames[:, :, top]]
-        if self.detector is not None and not has_prompts:
-            parts.append(self.detector.network_)
-
-        def side_by_side(frames: Tensor) -> Tensor:
-            return torch.cat([part(frames).flatten(1) for part in parts], 1)
-
-        n_clips, n_frames, n_channels = view.shape
-        ends = np.cumsum([len(_NAMES) * n_channels, n_frames * len(top)])
-        vectors, trajectories, logits = np.split(view.read(side_by_side), ends, axis=1)
-        inputs = dict(zip(_NAMES, np.split(vectors, len(_NAMES), axis=1), strict=True))
-        inputs |= _name_trajectories(trajectories.reshape(n_clips, n_frames, -1), top)
+        reducers: list[Reducer] = [*_READ_OUTS, OfFrames(lambda frames: frames[:, :, top])]
+        reads_frames = view.extractor.front_end.backend_layer == OUTPUT
+        if self.detector is not None and reads_frames:
+            backend = self.detector.network_
+            reducers.append(OfFrames(lambda frames: to_log_odds(backend(frames))))
+        values = view.read_many(reducers)
+        inputs = dict(zip(_NAMES, values, strict=False))
+        inputs |= _name_trajectories(values[len(_NAMES)], top)
         if self.detector is not None:
             # A prompted back-end reads more than the frames, so it takes a pass of its own.
-            margins = (
-                self.detector.decision_function(view.audio) if has_prompts else logits @ [1, -1]
-            )
+            margins = values[-1] if reads_frames else self.detector.decision_function(view.audio)
             inputs[_AASIST] = sign_of(self.detector) * margins
         return inputs
 

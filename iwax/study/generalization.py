@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from iwax._labels import BONAFIDE, SPOOF
-from iwax._scoring import list_steps, sign_of, spoof_scores
+from iwax._steps import list_steps, sign_of, spoof_scores
 from iwax._utils import check_count, check_scores, progress
 from iwax.audio import Audio, ColoredNoise, LossyCodec, Telephone, TrimSilence
 from iwax.audio.alteration import Augmenter

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
-from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.validation import has_fit_parameter
 
+from iwax._steps import groups_arguments
 from iwax.datasets import Corpus
 from iwax.datasets.formats import NO_VALUE
 
@@ -36,19 +34,6 @@ def find_groups(corpus: Corpus, columns: Sequence[str]) -> tuple[np.ndarray, lis
 def fit_clone(estimator: BaseEstimator, corpus: Corpus, columns: Sequence[str]) -> BaseEstimator:
     """Fit a clone on a corpus, with its groups for every step that takes ``groups``."""
     groups, used = find_groups(corpus, columns)
-    arguments = dict.fromkeys(_groups_arguments(estimator) if used else [], groups)
+    arguments = dict.fromkeys(groups_arguments(estimator) if used else [], groups)
     with config_context(enable_metadata_routing=False):  # the arguments name their steps
         return clone(estimator).fit(corpus.paths, corpus.labels, **arguments)
-
-
-def _groups_arguments(estimator: BaseEstimator) -> list[str]:
-    """Return the names under which ``fit`` takes groups, such as "iwaxclassifier__groups"."""
-    if isinstance(estimator, Pipeline):
-        steps = [(name, step) for name, step in estimator.steps if hasattr(step, "fit")]
-        return [f"{name}__{inner}" for name, step in steps for inner in _groups_arguments(step)]
-    if hasattr(estimator, "cv") and hasattr(estimator, "estimator"):  # a search, or the like
-        # It keeps a plain "groups" for its splitter, and passes the steps' arguments on.
-        for_steps = [name for name in _groups_arguments(estimator.estimator) if name != "groups"]
-        splits_by_group = get_routing_for_object(estimator.cv).consumes("split", ["groups"])
-        return [*for_steps, "groups"] if splits_by_group else for_steps
-    return ["groups"] if has_fit_parameter(estimator, "groups") else []

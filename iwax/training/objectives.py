@@ -11,8 +11,8 @@ from torch import Tensor
 class Objective:
     """Cross-entropy on a detector's two logits."""
 
-    def logits(self, outputs: Tensor, targets: Tensor, done: float) -> Tensor:
-        """Return what the cross-entropy sees, when the share ``done`` of the run has passed."""
+    def logits(self, outputs: Tensor, targets: Tensor, elapsed_fraction: float) -> Tensor:
+        """Return what the cross-entropy sees at this point of the run."""
         return outputs
 
     def trials(self, outputs: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:
@@ -28,9 +28,9 @@ class AngularMargin(Objective):
     margin: float = 0.2
     scale: float = 32
 
-    def logits(self, outputs: Tensor, targets: Tensor, done: float) -> Tensor:
+    def logits(self, outputs: Tensor, targets: Tensor, elapsed_fraction: float) -> Tensor:
         """Widen the true speaker's angle, by a margin that comes in over epochs 20 to 40 of 150."""
-        ramp = (150 * done - 20) / 20
+        ramp = (150 * elapsed_fraction - 20) / 20
         margin = self.margin if ramp >= 1 else self.margin * (1 - 0.001 ** max(0, ramp))
         own = outputs.gather(1, targets[:, None])
         widened = own * math.cos(margin) - (1 - own**2).clamp(min=1e-12).sqrt() * math.sin(margin)

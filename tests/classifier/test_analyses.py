@@ -1,11 +1,16 @@
 """Both analyses, against planted ground truth."""
 
+import re
+
 import numpy as np
 import pytest
+import torch
 from sklearn.base import clone
 
-from iwax import IWAXClassifier, SincBandFilter
+from iwax import Audio, IWAXClassifier, Pooling, SincBandFilter
 from iwax.datasets import make_spoofing_corpus
+from iwax.nn.frontend import standardize
+from iwax.plots import ChannelImportanceDisplay
 
 
 def planted_frames(n_clips=200):
@@ -40,7 +45,7 @@ def test_without_a_cue_every_held_out_eer_is_near_chance(extractor):
     assert eers == pytest.approx([0.5] * 14, abs=0.14)  # three standard errors on 120 clips
 
 
-@pytest.mark.parametrize("booster", ["xgboost", "lightgbm"])
+@pytest.mark.parametrize("booster", ["xgboost", "lightgbm", "linear"])
 @pytest.mark.parametrize("importance_type", ["total_gain", "weight"])
 def test_temporal_attributes(booster, importance_type):
     model = IWAXClassifier(booster=booster, importance_type=importance_type, n_estimators=100)
@@ -63,6 +68,37 @@ def test_bands_are_intersected_with_the_filters(pipeline):
     assert model.band_results_["filtered_out"].tolist() == [True, False, False]
     assert model.band_importance_[0] == 0
     assert model.band_importance_[2] == 1 - 2 * model.band_results_["eer"][2] > 0.8
+
+
+def test_a_view_of_one_band_has_no_importance_in_others(extractor, corpus):
+    view = extractor.transform(corpus.paths).in_band(0, 500)
+    model = IWAXClassifier(n_estimators=20, bands=[(300, 3800), (2200, 3800)]).fit(
+        view, corpus.labels
+    )
+    assert model.bands_[0].tolist() == [300, 500]
+    assert model.band_results_["filtered_out"].tolist() == [False, True]
+    assert model.band_importance_.max() < 0.6
+
+
+@pytest.mark.parametrize("booster", ["xgboost", "linear"])
+def test_pooled_columns_are_named_by_layer_and_channel(extractor, corpus, booster):
+    readout = Pooling((0, 2), ("mean", "std"))
+    model = IWAXClassifier(extractor, readout=readout, booster=booster, bands=[(2000, 4000)])
+    model.set_params(n_estimators=30).fit(corpus.paths, corpus.labels)
+    layer, channel = model.top_layers_[0], model.top_channels_[0]
+    assert f"layer {layer} channel {channel}" in model.temporal_results_["input"].tolist()
+    assert re.match(r"layer [02] channel \d+ (mean|std), ", model.band_results_["top_columns"][0])
+    assert model.band_importance_[0] > 0.8
+
+    best = model.columns_.iloc[model.feature_importances_.argmax()]
+    states = extractor.front_end(
+        standardize(torch.tensor(Audio(corpus.paths[:1])[0])[None]), [best.layer]
+    )
+    expected = getattr(np, best.statistic)(states[0, 0, :, best.channel].detach().numpy())
+    found = extractor.transform(corpus.paths[:1]).read_out(readout)[0, best.name]
+    assert found == pytest.approx(expected, abs=1e-4)
+    label = ChannelImportanceDisplay.from_estimator(model).ax_.get_yticklabels()[0].get_text()
+    assert label == f"{best.channel} (layer {best.layer}, {best.statistic})"
 
 
 def test_the_full_band_overlaps_with_itself(extractor, corpus):

@@ -7,10 +7,15 @@ import xgboost
 from scipy.special import logsumexp
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.ensemble import VotingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from iwax import IWAXClassifier, W2V2Extractor, _utils, load_audio
+from iwax import FineTune, IWAXClassifier, SincBandFilter, W2V2Extractor, _utils, load_audio
+from iwax.classifier import BOOSTERS
 from iwax.datasets import make_spoofing_corpus
 from iwax.metrics import eer_scorer
 
@@ -18,9 +23,9 @@ QUICK = {"n_estimators": 50, "bands": None}
 
 
 @parametrize_with_checks(
-    [IWAXClassifier(n_estimators=30, booster=name) for name in ("xgboost", "lightgbm")],
+    [IWAXClassifier(n_estimators=30, booster=name) for name in BOOSTERS],
     expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "a weight is not a repeat when subsampling"
+        "check_sample_weight_equivalence_on_dense_data": "trees subsample, and X is float32"
     },
 )
 def test_scikit_learn_contract(estimator, check):
@@ -120,6 +125,58 @@ def test_long_clips_need_to_know_the_spoof_class(extractor, corpus):
     assert len(model.set_params(spoof_label=1).predict([np.ones(64_601)])) == 1
 
 
+def test_tools_that_number_the_labels(extractor, corpus, forward_passes):
+    clips = [np.resize(load_audio(path), 70_000) for path in corpus.paths[:24]]
+    labels, model = corpus.labels[:24], IWAXClassifier(extractor, **QUICK)
+    with pytest.raises(ValueError, match="Set spoof_label"):
+        VotingClassifier([("iwax", model)]).fit(clips, labels)
+    assert not forward_passes
+    model.set_params(spoof_label="spoof")
+    scores = cross_val_predict(model, clips, labels, cv=2, method="decision_function")
+    first, second = np.split(np.arange(24), 2)
+    by_name = clone(model).fit([clips[row] for row in second], labels[second])
+    np.testing.assert_allclose(scores[first], by_name.decision_function(clips[:12]))
+
+
+def test_the_linear_head_is_logistic_regression_with_exact_contributions():
+    rng = np.random.default_rng(0)
+    X = rng.normal(3, [1, 10, 0.1, 0], (300, 4))
+    y, weights = X[:, 0] + rng.normal(size=300) > 3.5, rng.uniform(0.5, 2, 300)
+    ours = IWAXClassifier(booster="linear", booster_params={"C": 0.5}).fit(X, y, weights)
+    scaled = StandardScaler().fit(X, sample_weight=weights).transform(X)
+    stock = LogisticRegression(C=0.5).fit(scaled, y, weights)
+    np.testing.assert_allclose(
+        ours.decision_function(X), stock.decision_function(scaled), atol=1e-3
+    )
+    np.testing.assert_allclose(
+        ours.booster_.contributions(X)[:, :-1], scaled * stock.coef_, atol=1e-3
+    )
+    assert ours.feature_importances_.argmax() == 0
+
+
+def test_a_read_out_on_the_extractor_hides_no_passage_and_overrides_nothing(extractor, corpus):
+    X, y = corpus.paths[:40], corpus.labels[:40]
+    recording = [np.concatenate([*map(load_audio, corpus.paths[[40, 42, 44, 41]])]), X[0]]
+    plain = IWAXClassifier(extractor, readout=0.5, **QUICK).fit(X, y)
+    early = make_pipeline(clone(extractor).set_params(readout=0.5), IWAXClassifier(**QUICK))
+    assert early.fit(X, y)[-1].readout_ == 0.5
+    for windows in ("all", "first"):
+        plain.windows = early[-1].windows = windows
+        np.testing.assert_allclose(
+            early.decision_function(recording), plain.decision_function(recording), atol=1e-5
+        )
+    with pytest.raises(ValueError, match=r"already applied readout=0\.5"):
+        early.set_params(iwaxclassifier__readout=0.25).fit(X, y)
+
+
+def test_groups_reach_an_extractor_inside_a_pipeline(extractor, corpus):
+    extractor.set_params(finetune=FineTune(epochs=1, encoder="projected", validation_fraction=0.5))
+    model = IWAXClassifier(make_pipeline(SincBandFilter(100, 8000), extractor), **QUICK)
+    model.fit(corpus.paths[:8], corpus.labels[:8], groups=[0, 0, 1, 1, 1, 1, 1, 1])
+    tuned_on = model.extractor_.transform(corpus.paths[:8]).tuned_on
+    assert tuned_on[:2].all() != tuned_on[2:].all()
+
+
 def test_clips_of_zero_weight_are_left_out(extractor, corpus):
     view, kept = extractor.transform([*corpus.paths[:20], "gone.wav"]), slice(20)
     weighted = IWAXClassifier(**QUICK).fit(view, corpus.labels[:21], [1] * 20 + [0])
@@ -171,7 +228,8 @@ def test_a_failed_refit_loses_nothing(extractor, corpus):
         {"bands": (0, 4000)},
         {"booster": "catboost"},
         {"windows": "last"},
-        {"spoof_label": "spoof"},
+        {"spoof_label": "fake"},
+        {"spoof_label": 2},
         {"subsample": 0},
         {"extractor": "facebook/wav2vec2-xls-r-1b"},
     ],

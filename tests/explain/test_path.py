@@ -7,12 +7,15 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import iwax
-from iwax import FineTune, IWAXClassifier, SincBandFilter, W2V2Extractor, load_audio
+from iwax import FineTune, IWAXClassifier, Pooling, SincBandFilter, W2V2Extractor, load_audio
+from iwax.calibration import LLRCalibrator
 from iwax.datasets import make_spoofing_corpus
 from iwax.detectors import AASISTDetector
 from iwax.explain import attribute, faithfulness, path
+from iwax.plots import TemporalImportanceDisplay
 
 BAND = (2200, 3800)
 
@@ -34,13 +37,43 @@ def maps(model, planted):
 
 
 def test_the_peak_finds_an_artefact_that_moves(maps, planted):
+    assert np.ptp(planted.table["start"][121::2]) > 1.5
+    assert count_hits(maps, planted) >= 9  # of 10, where chance would give 0.3
+
+
+def count_hits(maps, planted):
     spans = planted.table[["start", "end"]].to_numpy()[121::2]
-    assert np.ptp(spans[:, 0]) > 1.5
-    hits = [
+    return sum(
         start < one.peak[0] < end and BAND[0] < one.peak[1] < BAND[1]
-        for one, (start, end) in zip(maps, spans, strict=True)
-    ]
-    assert np.mean(hits) >= 0.9  # chance would give 0.03
+        for one, (start, end) in zip(maps, spans, strict=False)
+    )
+
+
+def test_a_pooled_linear_model_under_a_calibrator(model, planted):
+    linear = clone(model).set_params(
+        iwaxclassifier__readout=Pooling(), iwaxclassifier__booster="linear"
+    )
+    linear.fit(planted.paths[:100], planted.labels[:100])
+    maps = attribute(linear, planted.paths[121::2])
+    assert count_hits(maps, planted) >= 9
+    calibrated = LLRCalibrator(linear).fit(planted.paths[100:120], planted.labels[100:120])
+    why = attribute(calibrated, planted.paths[121])
+    assert why.margin == pytest.approx(calibrated.decision_function(planted.paths[121:122])[0])
+    np.testing.assert_allclose(why.values, calibrated.slope_ * maps[0].values, atol=1e-5)
+    assert why.contributions.sum() == pytest.approx(why.total)
+    TemporalImportanceDisplay.from_estimator(calibrated)
+
+
+def test_occlusion_explains_a_model_that_is_not_ours(model, planted):
+    extractor = clone(model[0]).set_params(readout="mean")
+    other = make_pipeline(extractor, StandardScaler(), LogisticRegression())
+    other.fit(planted.paths[:120], planted.labels[:120])
+    maps = attribute(other, planted.paths[121:131:2], method="occlusion")
+    assert count_hits(maps, planted) >= 4
+    assert maps[0].margin == pytest.approx(
+        other.decision_function(planted.paths[121:122])[0], abs=1e-3
+    )
+    assert maps[0].values.sum() + maps[0].gap == pytest.approx(maps[0].total)
 
 
 def test_pulls_that_cancel_within_a_moment_leave_the_map():

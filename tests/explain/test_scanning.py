@@ -1,15 +1,19 @@
 import tracemalloc
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.io import wavfile
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from iwax import Audio, ShiftWarning, load_audio
-from iwax.explain import scan, scanning
+from iwax import Audio, IWAXClassifier, ShiftWarning, load_audio
+from iwax.calibration import LLRCalibrator
+from iwax.detection import unwrapping
+from iwax.explain import scan
+from iwax.metrics import Costs
 
 
 class Loudness(BaseEstimator):
@@ -45,18 +49,8 @@ def test_spans_reach_the_ends():
     assert scan(Loudness(), Audio([np.zeros(8000)], sample_rate=8000)).spans.shape == (0, 2)
 
 
-@given(st.lists(st.integers(1, 150_000), min_size=1, max_size=5), st.integers(5_000, 64_600))
-def test_windows_do_not_depend_on_the_pieces(sizes, hop):
-    whole = np.arange(sum(sizes), dtype=np.float32)
-    windows = list(scanning._slide(iter(np.split(whole, np.cumsum(sizes)[:-1])), hop))
-    last = max(0, len(whole) - 64_600)
-    assert [first for first, _ in windows] == [*range(0, last, hop), last]
-    for first, window in windows:
-        np.testing.assert_array_equal(window, whole[first : first + 64_600])
-
-
 def test_a_long_file_is_never_held_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(scanning, "_BATCH_SIZE", 8)
+    monkeypatch.setattr(unwrapping, "_BATCH_SIZE", 8)
     wavfile.write(tmp_path / "long.wav", 16_000, np.zeros(16_000 * 600, np.int16))
     tracemalloc.start()
     timeline = scan(Loudness(), tmp_path / "long.wav", hop=4)
@@ -66,11 +60,37 @@ def test_a_long_file_is_never_held_whole(tmp_path, monkeypatch):
     assert peak < 16_000 * 600 * 4 / 2
 
 
-def test_a_shift_is_reported_once(pipeline, monkeypatch):
-    monkeypatch.setattr(scanning, "_BATCH_SIZE", 2)
+@pytest.mark.parametrize("has_a_scaler", [False, True])
+def test_a_shift_is_reported_once_for_all_windows(extractor, corpus, monkeypatch, has_a_scaler):
+    monkeypatch.setattr(unwrapping, "_BATCH_SIZE", 2)
+    steps = [extractor.set_params(readout="mean"), *[StandardScaler()] * has_a_scaler]
+    model = make_pipeline(*steps, IWAXClassifier(n_estimators=5)).fit(corpus.paths, corpus.labels)
     with warnings.catch_warnings(record=True, action="always") as caught:
-        scan(pipeline, np.sin(np.arange(160_000)))
+        scan(model, np.sin(np.arange(160_000)))
     assert [warning.category for warning in caught] == [ShiftWarning]
+    assert "7 of 7 windows" in str(caught[0].message)
+
+
+def test_overlapping_scans_leave_the_warning_filters_alone(pipeline):
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(lambda n: scan(pipeline, np.ones(n * 64_600)), [2, 4]))
+    assert warnings.filters == before
+
+
+@pytest.mark.parametrize(("bonafide", "spoof"), [("bonafide", "spoof"), ("real", "fake"), (1, 0)])
+def test_a_calibrators_threshold_is_the_default(extractor, corpus, bonafide, spoof):
+    labels = np.where(corpus.labels == "spoof", spoof, bonafide)
+    model = IWAXClassifier(extractor, bands=None, n_estimators=50, spoof_label=spoof)
+    model.fit(corpus.paths[:30], labels[:30])
+    costs = Costs(p_spoof=0.001)
+    calibrated = LLRCalibrator(model, costs=costs).fit(corpus.paths[30:50], labels[30:50])
+    sign = 1 if calibrated.classes_[1] == spoof else -1
+    for path in corpus.paths[50:54]:
+        timeline = scan(calibrated, path)
+        assert timeline.threshold == pytest.approx(np.log(0.999 / 0.01))
+        assert timeline.spoof_scores == pytest.approx(sign * calibrated.decision_function([path]))
+        assert len(timeline.spans) == (calibrated.predict([path])[0] == spoof)
 
 
 def test_bad_arguments(pipeline, corpus):

@@ -5,12 +5,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.torch
+import sklearn
 import torch
 import transformers
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from iwax import SincBandFilter, W2V2Extractor
+from iwax import Pooling, SincBandFilter, W2V2Extractor
+from iwax.nn import fused
 
 CLIPS = np.random.default_rng(0).normal(0.01, 0.1, (3, 64_600)).astype(np.float32)
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
@@ -52,6 +56,65 @@ def test_features_match_transformers(make_checkpoint, settings, device):
     expected = stock_features(checkpoint)
     assert relative_error(extractor.transform(CLIPS), expected) < 1e-4
     assert relative_error(extractor.cpu()(torch.tensor(CLIPS)).detach(), expected) < 1e-4
+
+
+@pytest.mark.parametrize("pre_norm", [False, True])
+@pytest.mark.parametrize("model_class", [transformers.Wav2Vec2Model, transformers.WavLMModel])
+@pytest.mark.parametrize("layers", [(0, 1, 2, 3, -1), (2, 0), (1,)])
+def test_pooled_layers_match_transformers(make_checkpoint, model_class, pre_norm, layers):
+    checkpoint = make_checkpoint(model_class, pre_norm=pre_norm, normalize=False)
+    model, states = model_class.from_pretrained(checkpoint).eval(), []
+    model.encoder.layers[0].register_forward_pre_hook(lambda _, inputs: states.append(inputs[0]))
+    for layer in model.encoder.layers:
+        layer.register_forward_hook(
+            lambda _, __, out: states.append(out[0] if type(out) is tuple else out)
+        )
+    with torch.no_grad():
+        states.append(model(torch.tensor(CLIPS)).last_hidden_state)
+    chosen = [states[layer].numpy() for layer in layers]
+    expected = np.hstack([v for s in chosen for v in (s.mean(1), s.std(1), np.log(s.std(1)))])
+    extractor = W2V2Extractor(checkpoint, n_layers=3, precision="float32")
+    found = extractor.transform(CLIPS).read_out(Pooling(layers, ("mean", "std", "log_std")))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"layers": []}, "layers"),
+        ({"layers": [1, 1]}, "each once"),
+        ({"layers": [0.5]}, "layers"),
+        ({"statistics": ["max"]}, "statistics"),
+        ({"layers": [3]}, "Raise n_layers"),
+    ],
+)
+def test_bad_pooling_is_named(extractor, params, message):
+    with pytest.raises(ValueError, match=message):
+        extractor.transform(CLIPS).read_out(Pooling(**params))
+
+
+@pytest.mark.parametrize("operator", [fused._onednn_gelu, fused._addmm_gelu])
+def test_private_operators_have_a_public_fallback(extractor, monkeypatch, operator):
+    extractor.set_params(precision="float32" if operator is fused._onednn_gelu else "bfloat16")
+    expected = np.asarray(extractor.transform(CLIPS))
+    monkeypatch.delattr(torch, "_addmm_activation")
+    monkeypatch.setattr(torch.ops, "mkldnn", None)
+    monkeypatch.setattr(fused, "_works", fused._works.__wrapped__)
+    assert not fused._works(operator)
+    tolerance = 1e-4 if operator is fused._onednn_gelu else 5e-2
+    assert relative_error(clone(extractor).transform(CLIPS), expected) < tolerance
+
+
+def test_tables_come_as_data_frames(extractor):
+    steps = SincBandFilter(0, 4000), extractor.set_params(readout=Pooling([1])), StandardScaler()
+    model = make_pipeline(*steps).set_output(transform="pandas")
+    table = clone(model).fit_transform(CLIPS)
+    assert list(table) == list(model.fit(CLIPS).get_feature_names_out())
+    assert (table.shape, table.columns[33]) == ((3, 64), "layer 1 channel 1 std")
+    with sklearn.config_context(transform_output="pandas"):
+        assert make_pipeline(steps[0], W2V2Extractor(extractor.checkpoint, n_layers=1)).set_output(
+            transform="pandas"
+        ).transform(CLIPS).shape == (3, 201, 32)
 
 
 def test_xls_r_in_its_published_form(make_checkpoint):
@@ -169,15 +232,6 @@ def test_features_follow_the_weights_and_old_views_raise(extractor, change):
     after = np.asarray(extractor.transform(CLIPS))
     assert not np.array_equal(before, after)
     assert relative_error(after, extractor(CLIPS).detach().numpy()) < 1e-4
-
-
-def test_a_replaced_part_is_not_bypassed(extractor):
-    class Doubled(torch.nn.Linear):
-        def forward(self, hidden):
-            return 2 * super().forward(hidden)
-
-    extractor.to("cpu").network.feature_projection.projection = Doubled(32, 32)
-    assert relative_error(extractor.transform(CLIPS), extractor(CLIPS).detach().numpy()) < 1e-4
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ import iwax
 from iwax import FineTune, IWAXClassifier, W2V2Extractor
 from iwax.audio import RawBoost
 from iwax.detectors import AASISTDetector
-from iwax.nn.backbone import stock_frames
 
 CHANGES = {
     "top_layers": r"encoder\.layers\.1\.",
@@ -73,22 +72,43 @@ def test_saved_and_pickled_models_score_the_same(tuned, corpus, tmp_path):
     "settings", [{}, {"pre_norm": True}, {"pre_norm": True, "hidden_act": "relu"}]
 )
 def test_training_computes_what_the_stock_network_does(make_checkpoint, method, settings):
-    extractor = untuned(make_checkpoint(**settings), method, gradient_checkpointing=True)
-    system = extractor._tunable(extractor.finetune.resolved()).eval()
-    frames = stock_frames(system.network, extractor._standardized(WINDOWS), for_backend=True)
-    system.backend = torch.nn.Identity()
-    torch.testing.assert_close(system(WINDOWS), frames, atol=1e-4, rtol=0)
-
-    system.train()
-    noisy = [name for name, part in system.network.named_modules() if part.training]
-    assert all(re.match(r"encoder\.layers\.1|prompts", name) for name in noisy)
-    assert bool(noisy) == (method != "lora")
-    gradients = []
-    for system.recompute in (True, False):
+    checkpoint, gradients = make_checkpoint(**settings), []
+    for recomputes in (True, False):
+        extractor = untuned(checkpoint, method, gradient_checkpointing=recomputes)
         torch.manual_seed(0)
-        learning = [p for p in system.parameters() if p.requires_grad]
-        gradients.append(torch.autograd.grad(system(WINDOWS)[..., 0].sum(), learning))
+        tunable = extractor.front_end.for_tuning(extractor.finetune).eval()
+        front_end = tunable.front_end
+        frames = front_end(WINDOWS, [front_end.backend_layer])[:, 0]
+        torch.testing.assert_close(tunable(WINDOWS), frames, atol=1e-4, rtol=0)
+
+        noisy = [
+            name
+            for name, part in tunable.train().front_end.network.named_modules()
+            if part.training
+        ]
+        assert all(re.match(r"encoder\.layers\.1|prompts", name) for name in noisy)
+        assert bool(noisy) == (method != "lora")
+        runs = []
+        front_end.network.encoder.layers[1].attention.register_forward_pre_hook(
+            lambda *_, runs=runs: runs.append(1)
+        )
+        learning = [p for p in tunable.parameters() if p.requires_grad]
+        gradients.append(torch.autograd.grad(tunable(WINDOWS)[..., 0].sum(), learning))
+        assert len(runs) == 1 + recomputes
     torch.testing.assert_close(*gradients)
+
+
+def test_wavlm_is_tuned_or_refused_before_any_audio_is_read(make_checkpoint, corpus, tmp_path):
+    checkpoint = make_checkpoint(transformers.WavLMModel, pre_norm=True)
+    tuned = untuned(checkpoint, gradient_checkpointing=True)
+    after = tuned.fit(corpus.paths[:10], corpus.labels[:10]).state_dict()
+    before = W2V2Extractor(checkpoint, n_layers=2).cpu().state_dict()
+    changed = {name for name in after if not after[name].equal(before[name])}
+    assert changed == {name for name in after if "layers.1." in name and "encoder" in name}
+    iwax.save(tuned, tmp_path)
+    for method in ("lora", "wavelet_prompts"):
+        with pytest.raises(ValueError, match=r"Use .*method"):
+            untuned(checkpoint, method).fit(["gone.wav"] * 10, corpus.labels[:10])
 
 
 def test_fit_and_clone_start_again(checkpoint, corpus):

@@ -8,8 +8,9 @@ import torch
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
+import iwax
 from iwax import IWAXClassifier, SincBandFilter, W2V2Extractor
-from iwax.nn import backbone
+from iwax.nn.published import backbones
 
 CLIPS = torch.randn(2, 8000, generator=torch.Generator().manual_seed(0))
 
@@ -39,7 +40,7 @@ def features(extractor):
 
 
 def test_describing_and_copying_never_load(monkeypatch):
-    monkeypatch.setattr(backbone, "load_backbone", None)
+    monkeypatch.setattr(backbones, "load_front_end", None)
     model = make_pipeline(W2V2Extractor(n_layers=4), IWAXClassifier(W2V2Extractor()))
     twin = pickle.loads(pickle.dumps(clone(model)))
     assert twin.get_params()["w2v2extractor__checkpoint"] == "facebook/wav2vec2-xls-r-1b"
@@ -126,3 +127,43 @@ def test_a_pickle_from_cuda_opens_on_a_cpu(extractor):
 def test_bad_waveforms(extractor, waveforms):
     with pytest.raises(ValueError, match="batch, at least 400"):
         extractor(waveforms)
+
+
+class Doubled(torch.nn.Linear):
+    def forward(self, hidden):
+        return 2 * super().forward(hidden)
+
+
+EDITS = {
+    "own class": lambda net: setattr(net.feature_projection, "projection", Doubled(32, 32)),
+    "torch class": lambda net: setattr(
+        net.feature_extractor.conv_layers[1], "activation", torch.nn.Tanh()
+    ),
+    "no norm": lambda net: setattr(net.encoder, "layer_norm", torch.nn.Identity()),
+    "setting": lambda net: setattr(net.encoder.layers[0].attention, "scaling", 9.0),
+    "hook": lambda net: net.encoder.layers[0].register_forward_hook(lambda _, __, out: -out),
+    "fewer layers": lambda net: net.encoder.layers.pop(1),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+def test_an_edit_is_honoured_or_refused(extractor, edit, tmp_path):
+    clips = torch.randn(1, 64_600, generator=torch.Generator().manual_seed(0))
+    extractor.set_params(cache_dir=tmp_path / "cache").cpu()
+    before = extractor.transform(clips)[0]
+    iwax.save(extractor, tmp_path / "model")
+    edit(extractor.network)
+    expected = extractor(clips)[0].detach().numpy()
+    assert np.abs(expected - before).max() > 1e-3
+    for twin in (extractor, clone(extractor)):
+        np.testing.assert_allclose(twin.transform(clips)[0], expected, atol=1e-4)
+    for keep in (pickle.dumps, lambda model: iwax.save(model, tmp_path / "model")):
+        with pytest.raises(ValueError, match="was edited at"):
+            keep(extractor)
+    np.testing.assert_allclose(iwax.load(tmp_path / "model").transform(clips)[0], before, atol=1e-4)
+
+
+def test_looking_at_hidden_states_and_changing_dropout_are_no_edits(extractor):
+    extractor.network(CLIPS.to(extractor.network.device), output_hidden_states=True)
+    extractor.network.encoder.dropout.p = 0.3
+    assert extractor.front_end.edits() == []

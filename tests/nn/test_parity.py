@@ -13,9 +13,10 @@ from iwax.datasets import load_corpus
 from iwax.detectors import AASISTDetector
 from iwax.metrics import eer_scorer
 from iwax.nn.aasist import IWAXAASIST, ProjectedAASIST, RawAASIST, restore_aasist
-from iwax.nn.backbone import stock_frames
 from iwax.nn.ecapa import ECAPA
+from iwax.nn.frontend import standardize
 from iwax.nn.prompts import haar
+from iwax.nn.wav2vec2 import Wav2Vec2FrontEnd
 from iwax.nn.weights import load_strictly
 from iwax.sasv import ResNetEmbedder
 
@@ -81,7 +82,8 @@ def test_wavelet_prompts(real_data, tmp_path):
         tmp_path / "wpt.pth", checkpoint=tmp_path, device="cpu"
     )
     extractor, network = detector.extractor_, detector.network_
-    sequence = stock_frames(extractor.network, extractor._standardized(clips), for_backend=True)
+    front_end = extractor.front_end
+    sequence = front_end(standardize(clips), [front_end.backend_layer])[:, 0]
     logits = network(sequence).flip(1)
     assert_matches(
         case,
@@ -132,8 +134,9 @@ def test_trained_parameters_at_the_papers_shapes(method, width, n_layers, count)
     )
     extractor = W2V2Extractor(standardize=True)
     with torch.device("meta"):
-        extractor._adopt(transformers.Wav2Vec2Model(config), torch.device("meta"))
-        system = extractor._tunable(FineTune(method).resolved())
+        front_end = Wav2Vec2FrontEnd(transformers.Wav2Vec2Model(config), config.to_dict())
+        extractor.set_front_end(front_end, torch.device("meta"))
+        system = extractor._make_system(FineTune(method).resolved())
     assert sum(p.numel() for p in system.parameters() if p.requires_grad) == count
 
 

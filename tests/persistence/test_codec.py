@@ -1,7 +1,5 @@
-import copy
 import json
 import os
-import pickle
 import shutil
 import subprocess
 import sys
@@ -19,7 +17,8 @@ from sklearn.preprocessing import StandardScaler
 
 import iwax
 from iwax import IWAXClassifier, W2V2Extractor
-from iwax.nn import backbone
+from iwax.nn.published import backbones
+from iwax.nn.wav2vec2 import Wav2Vec2FrontEnd
 from iwax.persistence import FORMAT, codec
 
 
@@ -68,17 +67,9 @@ def test_changed_weights_are_saved_and_outlive_their_checkpoint(
 ):
     extractor.network.encoder.layer_norm.bias.data += 1
     iwax.save(FrozenEstimator(extractor), tmp_path)
-    monkeypatch.setattr(backbone, "load_backbone", None)
+    monkeypatch.setattr(backbones, "load_front_end", None)
     twin, paths = clone(iwax.load(tmp_path).estimator), corpus.paths[:2]
     np.testing.assert_array_equal(twin.transform(paths), extractor.transform(paths))
-
-
-def test_a_pickle_of_release_0_1_still_scores(pipeline, corpus):
-    old = copy.deepcopy(pipeline)
-    del old[1].cache_dir, old[1].torch_compile, old[2].shift_model_, old[2].readout_moments_
-    loaded, paths = pickle.loads(pickle.dumps(old)), corpus.paths[:4]
-    np.testing.assert_array_equal(loaded.predict_proba(paths), pipeline.predict_proba(paths))
-    assert repr(clone(loaded)) == repr(pipeline)
 
 
 @pytest.mark.parametrize("output", [None, "pandas"])
@@ -117,7 +108,7 @@ def test_tensors_of_any_shape_come_back(tmp_path):
 def test_a_saved_config_cannot_ask_for_code(extractor):
     network = extractor.network
     asks = {"attn_implementation": "no-such-kernel", "auto_map": {"AutoModel": "evil.Model"}}
-    fields = backbone.describe_config(network.config) | asks
-    config = backbone.build_backbone(fields, network.state_dict()).config
+    fields = network.config.to_dict() | asks
+    config = Wav2Vec2FrontEnd.from_config(fields, network.state_dict()).network.config
     assert config._attn_implementation == "sdpa"
     assert not hasattr(config, "auto_map")

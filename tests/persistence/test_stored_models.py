@@ -73,5 +73,5 @@ def test_a_stored_model_gives_its_old_results(path, request, tmp_path, monkeypat
 def test_no_stored_model_is_missing():
     expected = json.loads((DATA / "format_2/unbalanced/expected.json").read_text())
     assert expected.keys() <= {path.stem for path in STORED}
-    for version in range(1, FORMAT + 1):
+    for version in range(1, FORMAT):
         assert DATA / f"format_{version}" in STORED

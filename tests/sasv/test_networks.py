@@ -11,8 +11,9 @@ from sklearn.exceptions import NotFittedError
 
 from iwax import Training
 from iwax.nn.ecapa import BLOCK_PARTS, ECAPA
+from iwax.nn.published import speakers
 from iwax.nn.resnet import SpeakerResNet, filterbank
-from iwax.sasv import CustomEmbedder, ResNetEmbedder, WavLMEmbedder, checkpoints
+from iwax.sasv import CustomEmbedder, ResNetEmbedder, WavLMEmbedder
 from iwax.training.objectives import AngularMargin
 
 CLIPS = [np.random.default_rng(n).normal(size=n).astype("f4") / 10 for n in (1680, 5000, 9000)]
@@ -56,7 +57,7 @@ def resnet_weights():
 
 @pytest.mark.usefixtures("torchaudio")
 def test_a_hub_repository_loads_under_either_name(resnet_weights, tmp_path, monkeypatch):
-    def download(repository, name):
+    def download(repository, name, revision):
         if (repository, name) != ("maker/model", "avg_model"):
             raise EntryNotFoundError(name)
         return tmp_path / name
@@ -150,7 +151,7 @@ def test_wavlm_files_in_their_makers_layouts(wavlm, variant, tmp_path):
 def test_the_default_backbone_is_wavlm_large():
     with torch.device("meta"):
         network = transformers.AutoModel.from_config(
-            transformers.AutoConfig.for_model(**checkpoints._WAVLM_LARGE)
+            transformers.AutoConfig.for_model(**speakers._WAVLM_LARGE)
         )
     assert count(network) == 315_453_120
 

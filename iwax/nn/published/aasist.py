@@ -2,13 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from torch import Tensor
-
-from iwax.nn import backbone
 from iwax.nn.aasist import restore_aasist
-from iwax.nn.weights import read_tensors, take
+from iwax.nn.frontend import FrontEnd
+from iwax.nn.published.backbones import load_config, rename_published
+from iwax.nn.published.files import Weights, read_state_dict, take
+from iwax.nn.wav2vec2 import Wav2Vec2FrontEnd
 
 _XLS_R = {
     "model_type": "wav2vec2",
@@ -24,29 +24,28 @@ class Published(NamedTuple):
     """A checked system, with the logits in AASIST's order."""
 
     architecture: str
-    weights: dict[str, Tensor]
+    weights: Weights
     """Those of the AASIST network or back-end."""
-    network: Any
-    """The backbone, or None."""
+    front_end: FrontEnd | None
 
 
-def read_published(path: str | os.PathLike[str], checkpoint: str | None) -> Published:
+def read_aasist(path: str | os.PathLike[str], checkpoint: str | None) -> Published:
     """Load a file strictly. ``checkpoint`` gives the shape of a backbone that is not XLS-R."""
     path = Path(path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"{path} is not a file. Give the path of a .pth checkpoint.")
-    saved = read_tensors(path, "Give a file of a plain state dict.")
-    if not isinstance(saved, dict) or not any(str(name).endswith("pos_S") for name in saved):
+    weights = read_state_dict(path)
+    if not any(name.endswith("pos_S") for name in weights):
         raise ValueError(f"{path} is not the state dict of an AASIST network. Give one that is.")
     try:
-        return _split({name.removeprefix("module."): t for name, t in saved.items()}, checkpoint)
+        return _split(weights, checkpoint)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     except KeyError as error:
         raise ValueError(f"{path} lacks the tensor {error}. Download or export it again.") from None
 
 
-def _split(weights: dict[str, Tensor], checkpoint: str | None) -> Published:
+def _split(weights: Weights, checkpoint: str | None) -> Published:
     if front := take(weights, "w2v2.wav2vec2."):
         architecture = "w2v2_aasist"
     elif prompted := take(weights, "wav2vec2_with_prompt."):
@@ -60,16 +59,16 @@ def _split(weights: dict[str, Tensor], checkpoint: str | None) -> Published:
     else:
         light = restore_aasist(weights).pos_S.shape[-1] < 64
         return Published("aasist_l" if light else "aasist", weights, None)
-    network = _build_backbone(front, checkpoint)
-    restore_aasist(weights, network.config.hidden_size)
-    return Published(architecture, weights, network)
+    front_end = _build_front_end(front, checkpoint)
+    restore_aasist(weights, front_end.geometry.n_channels)
+    return Published(architecture, weights, front_end)
 
 
-def _build_backbone(weights: dict[str, Tensor], checkpoint: str | None) -> Any:
-    weights = backbone.rename_published(weights)
+def _build_front_end(weights: Weights, checkpoint: str | None) -> FrontEnd:
+    weights = rename_published(weights)
     width = len(weights["encoder.layer_norm.weight"])
     if checkpoint is not None:
-        fields = backbone.describe_config(backbone.load_config(checkpoint))
+        fields = load_config(checkpoint)
     elif width in _XLS_R_WIDTHS and "feature_extractor.conv_layers.0.conv.bias" in weights:
         fields = _XLS_R | {"hidden_size": width, "intermediate_size": 4 * width}
     else:
@@ -77,4 +76,4 @@ def _build_backbone(weights: dict[str, Tensor], checkpoint: str | None) -> Any:
             "its backbone is not XLS-R. Pass checkpoint=, the backbone's name or folder."
         )
     layers = {name.split(".")[2] for name in weights if name.startswith("encoder.layers.")}
-    return backbone.build_backbone(fields | {"num_hidden_layers": len(layers)}, weights)
+    return Wav2Vec2FrontEnd.from_config(fields | {"num_hidden_layers": len(layers)}, weights)

@@ -15,18 +15,19 @@ from pathlib import Path
 import numpy as np
 
 KEY_BYTES = 16
-_HEAD_BYTES = KEY_BYTES + 1
+_LABEL_BYTES = 4
+_HEAD_BYTES = KEY_BYTES + _LABEL_BYTES
 _CHECKSUM_BYTES = 4
 
 
 class Records:
-    """A record is a key, a flag, the array, and the CRC-32 of those."""
+    """A record is a key, a whole number as its label, the array, and the CRC-32 of those."""
 
     def __init__(self, folder: Path, shape: tuple[int, ...], dtype: str) -> None:
         self.folder, self.shape, self.dtype = folder, shape, np.dtype(dtype)
         self.n_bytes = int(np.prod(shape)) * self.dtype.itemsize
         self._size = _HEAD_BYTES + self.n_bytes + _CHECKSUM_BYTES
-        self._places: dict[bytes, list[tuple[Path, int, bool]]] = defaultdict(list)
+        self._places: dict[bytes, list[tuple[Path, int, int]]] = defaultdict(list)
         self._scanned: dict[Path, int] = defaultdict(int)
         self._own_files: dict[tuple[int, int], Path] = {}
 
@@ -43,16 +44,16 @@ class Records:
                     for offset in offsets:
                         file.seek(offset)
                         head = file.read(_HEAD_BYTES)
-                        self._places[head[:KEY_BYTES]].append((path, offset, bool(head[-1])))
+                        self._places[head[:KEY_BYTES]].append((path, offset, _label(head)))
                 self._scanned[path] = offsets[-1] + self._size
 
-    def flag(self, key: bytes) -> bool | None:
-        """Return a record's flag, unchecked, or None if there is no record."""
+    def label(self, key: bytes) -> int | None:
+        """Return a record's label, unchecked, or None if there is no record."""
         places = self._places.get(key)
         return places[-1][2] if places else None
 
-    def read(self, key: bytes) -> tuple[bool, np.ndarray] | None:
-        """Return a record's flag and array, or None if there is no sound one."""
+    def read(self, key: bytes) -> tuple[int, np.ndarray] | None:
+        """Return a record's label and array, or None if there is no sound one."""
         for place in self._places.get(key, [])[::-1]:
             path, offset, _ = place
             record = (
@@ -61,22 +62,34 @@ class Records:
             body, checksum = record[:-_CHECKSUM_BYTES], bytes(record[-_CHECKSUM_BYTES:])
             if checksum == _checksum(body) and bytes(body[:KEY_BYTES]) == key:
                 values = np.frombuffer(body, self.dtype, offset=_HEAD_BYTES)
-                return bool(body[KEY_BYTES]), values.reshape(self.shape)
+                return _label(bytes(body[:_HEAD_BYTES])), values.reshape(self.shape)
             self._places[key] = [other for other in self._places[key] if other != place]
         return None
 
-    def append(self, records: Iterable[tuple[bytes, bool, np.ndarray]]) -> None:
-        """Write keys, flags and contiguous arrays. They can be read after :meth:`refresh`."""
-        self.folder.mkdir(parents=True, exist_ok=True)
+    def append(self, records: Iterable[tuple[bytes, int, np.ndarray]]) -> None:
+        """Write keys, labels and arrays. They can be read after :meth:`refresh`."""
         writer = os.getpid(), threading.get_ident()
         path = self._own_files.pop(writer, None)
         if path is None or not path.exists() or path.stat().st_size % self._size:
             path = self.folder / f"{uuid.uuid4().hex}.records"
-        with path.open("ab") as file:
-            for key, flag, values in records:
-                head = key + bytes([flag])
-                file.writelines([head, values.data, _checksum(head, values.data)])
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with path.open("ab") as file:
+                for key, label, values in records:
+                    head = key + label.to_bytes(_LABEL_BYTES, "little")
+                    data = np.ascontiguousarray(values).data
+                    file.writelines([head, data, _checksum(head, data)])
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"Cannot write to {self.folder} ({error.strerror}). Make room, or set another "
+                "cache_dir. What is cached so far is kept.",
+            ) from error
         self._own_files[writer] = path
+
+
+def _label(head: bytes) -> int:
+    return int.from_bytes(head[KEY_BYTES:], "little")
 
 
 def _checksum(*parts: object) -> bytes:

@@ -8,74 +8,75 @@ import pytest
 import torch
 
 from iwax import Audio, W2V2Extractor
-from iwax.extractor.engine import Engine
+from iwax.inference.engine import Engine, EngineSettings
 from iwax.nn import norms
-from iwax.nn.fused import _Fused, inference_copy
+from iwax.nn.fused import _Fused
 
 CLIPS = np.random.default_rng(0).normal(size=(7, 64_600)).astype(np.float32)
 
 
 @pytest.fixture(params=[False, True], ids=["post-norm", "pre-norm"])
-def network(request, make_checkpoint):
-    return W2V2Extractor(make_checkpoint(pre_norm=request.param), n_layers=2).network
+def front_end(request, make_checkpoint):
+    return W2V2Extractor(make_checkpoint(pre_norm=request.param), n_layers=2).front_end
 
 
-def run(network, clips, precision="float32", batch_size=8):
-    engine = Engine(partial(inference_copy, network), network.device, precision, batch_size)
-    engine.batch_size = batch_size
-    audio = Audio(clips)
-    batches = engine.run(audio, [lambda x: x], lambda x: x, audio.windows_in_place(every=False))
-    return np.concatenate([frames[:, 0] for _, frames in batches])
+def run(front_end, clips, precision="float32", batch_size=8):
+    engine = Engine(front_end.for_inference, EngineSettings(front_end.device, precision))
+    engine.batch_size, audio = batch_size, Audio(clips)
+    batches = engine.run(audio, audio.windows(), [lambda x: x], lambda x: [x], [-1])
+    return np.concatenate([states[:, 0, 0] for _, (states,) in batches])
 
 
-def test_batch_size_does_not_matter(network):
-    np.testing.assert_allclose(run(network, CLIPS), run(network, CLIPS, batch_size=1), atol=2e-5)
+def test_batch_size_does_not_matter(front_end):
+    np.testing.assert_allclose(
+        run(front_end, CLIPS), run(front_end, CLIPS, batch_size=1), atol=2e-5
+    )
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float16", 4e-3), ("bfloat16", 3e-2)])
-def test_half_precision_is_close(network, precision, tolerance):
-    exact = run(network, CLIPS[:2])
-    error = np.linalg.norm(run(network, CLIPS[:2], precision) - exact) / np.linalg.norm(exact)
+def test_half_precision_is_close(front_end, precision, tolerance):
+    exact = run(front_end, CLIPS[:2])
+    error = np.linalg.norm(run(front_end, CLIPS[:2], precision) - exact) / np.linalg.norm(exact)
     assert 1e-5 < error < tolerance
 
 
-def test_auto_precision(network):
+def test_auto_precision(front_end):
     expected = torch.float16 if torch.cuda.is_available() else torch.float32
-    assert Engine(None, network.device, "auto", "auto").dtype == expected
+    assert Engine(None, EngineSettings(front_end.device, "auto")).dtype == expected
 
 
 def test_only_the_clip_that_overflows_is_redone(extractor, forward_passes):
-    network = extractor.network
+    front_end = extractor.front_end
     clips = CLIPS[:3] * np.float32([[1], [1e6], [1]])
-    frames = run(network, clips, "float16")
+    frames = run(front_end, clips, "float16")
     assert forward_passes == [3, 1]
-    np.testing.assert_allclose(frames[1], run(network, clips)[1], atol=2e-5)
+    np.testing.assert_allclose(frames[1], run(front_end, clips)[1], atol=2e-5)
 
 
-def test_overflow_deep_in_the_network_is_noticed(network):
-    network.encoder.layers[1].feed_forward.output_dense.bias.data[0] = 1e5
-    np.testing.assert_allclose(run(network, CLIPS, "float16"), run(network, CLIPS), atol=2e-5)
+def test_overflow_deep_in_the_network_is_noticed(front_end):
+    front_end.network.encoder.layers[1].feed_forward.output_dense.bias.data[0] = 1e5
+    np.testing.assert_allclose(run(front_end, CLIPS, "float16"), run(front_end, CLIPS), atol=2e-5)
 
 
-def test_features_that_stay_infinite_raise(network):
-    network.encoder.layer_norm.bias.data[0] = np.nan
+def test_features_that_stay_infinite_raise(front_end):
+    front_end.network.encoder.layer_norm.bias.data[0] = np.nan
     with pytest.raises(ValueError, match="Clip 0 gives NaN"):
-        run(network, CLIPS, "float16")
+        run(front_end, CLIPS, "float16")
 
 
-def test_running_out_of_memory_halves_the_batch(network, monkeypatch):
-    expected, fused, room = run(network, CLIPS), _Fused.__call__, 2
+def test_running_out_of_memory_halves_the_batch(front_end, monkeypatch):
+    expected, fused, room = run(front_end, CLIPS), _Fused.__call__, 2
 
-    def cramped(self, windows):
+    def cramped(self, windows, layers):
         if len(windows) > room:
             raise torch.OutOfMemoryError
-        return fused(self, windows)
+        return fused(self, windows, layers)
 
     monkeypatch.setattr(_Fused, "__call__", cramped)
-    np.testing.assert_allclose(run(network, CLIPS), expected, atol=2e-5)
+    np.testing.assert_allclose(run(front_end, CLIPS), expected, atol=2e-5)
     room = 0
     with pytest.raises(torch.OutOfMemoryError, match="device='cpu'"):
-        run(network, CLIPS)
+        run(front_end, CLIPS)
 
 
 @pytest.fixture
@@ -110,7 +111,7 @@ def test_without_a_compiler_it_goes_on(extractor, compiler, monkeypatch):
 
 
 def test_only_a_long_job_on_a_gpu_is_compiled():
-    engine = Engine(None, torch.device("cpu"), "auto", "auto", "auto")
+    engine = Engine(None, EngineSettings(torch.device("cpu"), torch_compile="auto"))
     for device, n_windows, expected in [("cuda", 10**3, 0), ("cuda", 10**6, 1), ("cpu", 10**6, 0)]:
         engine.device, engine._n_windows = torch.device(device), n_windows
         assert engine._compiles == expected

@@ -12,8 +12,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import iwax
-from iwax import Audio, IWAXClassifier, SincBandFilter, W2V2Extractor
-from iwax.extractor import records
+from iwax import Audio, IWAXClassifier, Pooling, SincBandFilter, W2V2Extractor
+from iwax.inference import cache, records
 
 CLIPS = [np.random.default_rng(n).normal(size=n).astype("f4") for n in (9_000, 64_600, 140_000)]
 
@@ -23,8 +23,8 @@ def cached(extractor, tmp_path):
     return clone(extractor).set_params(cache_dir=tmp_path / "cache")
 
 
-def stored(folder, kind):
-    return list(Path(folder).glob(f"*/{kind}/*.records"))
+def stored(folder, kind=""):
+    return list(Path(folder).glob(f"*/{kind}*/*.records"))
 
 
 def every_window(view):
@@ -58,6 +58,30 @@ def test_every_kind_of_read_is_the_same_from_one_pass(cached, extractor, forward
     assert sum(forward_passes) == 5 + 3 * 2  # five windows, and the first ones in two bands
 
 
+def test_pooled_layers_come_from_one_pass(cached, extractor, corpus, forward_passes):
+    readouts = [Pooling((0, 1, 2), ("mean", "log_std")), Pooling((2, 0), ("std", "mean"))]
+    expected = [extractor.transform(corpus.paths[:8]).read_out(r) for r in readouts]
+    forward_passes.clear()
+    for readout, values in zip(readouts, expected, strict=True):
+        assert_same(cached.transform(corpus.paths[:8]).read_out(readout), values)
+        model = IWAXClassifier(cached, readout=readout, bands=None, n_estimators=5)
+        model.fit(corpus.paths[:8], corpus.labels[:8]).predict(corpus.paths[:8])
+    assert sum(forward_passes) == 8
+
+
+@pytest.mark.parametrize("hop", [None, 20_000, 64_600])
+def test_windows_keep_their_places(cached, extractor, hop):
+    cached.transform(CLIPS).read_out()
+    for _ in range(2):
+        found, expected = (
+            list(e.transform(CLIPS).read_windows([Pooling()], hop)) for e in (cached, extractor)
+        )
+        np.testing.assert_array_equal(
+            *(np.concatenate([b.places for b in x]) for x in (found, expected))
+        )
+        assert_same(*(np.concatenate([b.values[0] for b in x]) for x in (found, expected)))
+
+
 def test_a_grid_search_runs_each_clip_once_for_each_filter(cached, corpus, forward_passes):
     model = make_pipeline(
         SincBandFilter(0, 8000), cached, IWAXClassifier(bands=None, n_estimators=5)
@@ -65,7 +89,7 @@ def test_a_grid_search_runs_each_clip_once_for_each_filter(cached, corpus, forwa
     grid = {"iwaxclassifier__max_depth": [1, 2], "sincbandfilter__low_hz": [0, 128]}
     GridSearchCV(model, grid, cv=5, error_score="raise").fit(corpus.paths[:20], corpus.labels[:20])
     assert sum(forward_passes) == 20 * 2
-    assert len(stored(cached.cache_dir, "*")) == 2 * 2
+    assert len(stored(cached.cache_dir)) == 2 * 2
 
 
 def test_the_key_is_the_content(cached, corpus, tmp_path, forward_passes):
@@ -108,7 +132,7 @@ def test_a_damaged_record_is_made_again(cached, place, forward_passes):
     damaged = bytearray(file.read_bytes())
     damaged[place] ^= 1
     file.write_bytes(damaged)
-    iwax.extractor.cache._open_records.cache_clear()
+    cache._open_records.cache_clear()
     assert_same(every_window(cached.transform(CLIPS))[1], expected)
     assert sum(forward_passes) == 5 + 1
 
@@ -116,7 +140,7 @@ def test_a_damaged_record_is_made_again(cached, place, forward_passes):
 @pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.999])
 def test_a_run_cut_at_any_byte_resumes(cached, share, forward_passes):
     expected = every_window(cached.transform(CLIPS))[1]
-    for file in stored(cached.cache_dir, "*"):
+    for file in stored(cached.cache_dir):
         file.write_bytes(file.read_bytes()[: int(share * file.stat().st_size)])
     assert_same(every_window(cached.transform(CLIPS))[1], expected)
     assert sum(forward_passes) == 5 + 5 - int(5 * share)
@@ -131,18 +155,23 @@ def test_a_full_disk_says_so_and_spoils_nothing(cached, extractor, monkeypatch):
         patch.setattr(records, "_checksum", full)
         with pytest.raises(OSError, match=r"No space left.*cache_dir"):
             cached.transform(CLIPS).read_out()
-    for file in stored(cached.cache_dir, "*"):
+    for file in stored(cached.cache_dir):
         file.write_bytes(file.read_bytes() + b"half a record")
     assert_same(cached.transform(CLIPS), extractor.transform(CLIPS))
 
 
 def test_a_file_that_changes_while_it_is_read_is_not_stored(cached, corpus, tmp_path, monkeypatch):
     path = shutil.copy(corpus.paths[0], tmp_path)
-    swapping = lambda name: iwax.load_audio(shutil.copy(corpus.paths[1], name))  # noqa: E731
-    monkeypatch.setattr(iwax.audio.workers, "load_audio", swapping)
+    windows = Audio.windows
+
+    def swapping(self, **options):
+        shutil.copy(corpus.paths[1], path)
+        return windows(self, **options)
+
+    monkeypatch.setattr(Audio, "windows", swapping)
     with pytest.raises(RuntimeError, match="changed while it was read"):
         cached.transform([path]).read_out()
-    assert not stored(cached.cache_dir, "*")
+    assert not stored(cached.cache_dir)
 
 
 def test_the_folder_is_not_saved_with_the_model(cached, tmp_path):
@@ -162,7 +191,7 @@ view = W2V2Extractor(checkpoint, n_layers=2, cache_dir="cache", device="cpu").tr
 Path(f"ready{rank}").touch()
 while len(list(Path().glob("ready*"))) < 2:
     time.sleep(0.01)
-_Fused.__call__ = lambda self, batch: sizes.append(len(batch)) or run(self, batch)
+_Fused.__call__ = lambda self, batch, layers: sizes.append(len(batch)) or run(self, batch, layers)
 features = view.read_out().tolist()
 Path(f"{rank}.json").write_text(json.dumps([sum(sizes), features]))
 """

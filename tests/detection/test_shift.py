@@ -6,7 +6,7 @@ import pytest
 
 import iwax
 from iwax import IWAXClassifier, ShiftWarning
-from iwax.classifier.shift import fit_domain
+from iwax.detection.shift import distances, fit_domain
 
 
 def draw(n_rows, seed):
@@ -50,7 +50,7 @@ def test_tuned_clips_do_not_set_the_threshold():
     rows[tuned] /= 3
     unseen = draw(1000, 1)
     flagged = [
-        np.mean(iwax.classifier.shift.distances(fit_domain(rows, mask), unseen) > 1)
+        np.mean(distances(fit_domain(rows, mask), unseen) > 1)
         for mask in (tuned, np.zeros(1000, bool))
     ]
     assert flagged[0] < 0.12 < flagged[1]

@@ -1,0 +1,55 @@
+"""The linear head: logistic regression on standardised columns."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import safetensors.numpy
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+
+from iwax.classifier.base import Booster
+
+# C times the number of columns, so that the prior on the log-odds does not widen with the read-out.
+_PRIOR_VARIANCE = 75
+
+
+@dataclass(eq=False)
+class Linear(Booster):
+    """Its log-odds are ``coefficients @ (x - mean) + intercept``."""
+
+    coefficients: np.ndarray
+    mean: np.ndarray
+    deviation: np.ndarray
+    intercept: np.ndarray
+    suffix: ClassVar[str] = "safetensors"
+
+    @classmethod
+    def train(cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, **params: Any) -> Self:
+        """Fit, with ``params`` for scikit-learn's ``LogisticRegression``."""
+        scaler = StandardScaler().set_output(transform="default").fit(X, sample_weight=weights)
+        seed = params.pop("seed")
+        defaults = {"C": _PRIOR_VARIANCE / X.shape[1], "max_iter": 2000, "random_state": seed}
+        model = LogisticRegression(**defaults | params).fit(scaler.transform(X), y, weights)
+        return cls(model.coef_[0] / scaler.scale_, scaler.mean_, scaler.scale_, model.intercept_)
+
+    def contributions(self, X: np.ndarray) -> np.ndarray:
+        """Return each column's exact term, and last the average training row's log-odds."""
+        return np.column_stack([self.coefficients * (X - self.mean), self.intercept.repeat(len(X))])
+
+    def slopes(self, row: np.ndarray, mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+        """Return the coefficients."""
+        return self.coefficients
+
+    def importance(self, kind: str) -> np.ndarray:
+        """Return the variance of each column's term over the training rows."""
+        return (self.coefficients * self.deviation) ** 2
+
+    def to_bytes(self) -> bytes:
+        """Return the arrays as safetensors."""
+        return safetensors.numpy.save(asdict(self))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """Read what :meth:`to_bytes` wrote."""
+        return cls(**safetensors.numpy.load(data))

@@ -1,0 +1,16 @@
+"""What all detectors share: from windows to a clip's score, the shift check, and ``unwrap``."""
+
+from iwax.detection.assessment import Assessment
+from iwax.detection.base import Detector, Scorer, WindowScores
+from iwax.detection.shift import ShiftWarning
+from iwax.detection.unwrapping import Unwrapped, unwrap
+
+__all__ = [
+    "Assessment",
+    "Detector",
+    "Scorer",
+    "ShiftWarning",
+    "Unwrapped",
+    "WindowScores",
+    "unwrap",
+]

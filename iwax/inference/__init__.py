@@ -1,0 +1,1 @@
+"""Running any network over clips: batches, devices and the cache."""

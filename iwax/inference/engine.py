@@ -1,0 +1,202 @@
+"""Run windows through a network as fast as is safe on its device."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from iwax._utils import progress, read_ahead
+from iwax.audio import WINDOW_SAMPLES, Audio
+from iwax.audio.waveform import Window
+from iwax.inference.batches import Batch, places_of
+from iwax.nn.devices import true_float32
+from iwax.nn.frontend import Forward
+from iwax.nn.norms import compiling
+
+PRECISIONS = ("auto", "float32", "float16", "bfloat16")
+_GPU_BATCH_SIZE = 128
+_MIN_READ_AHEAD = 8
+_WINDOWS_THAT_REPAY_COMPILING = 100_000
+
+Reduce = Callable[[Tensor], Sequence[Tensor]]
+
+
+class EngineSettings(NamedTuple):
+    """Where and how a network runs."""
+
+    device: torch.device
+    precision: str = "float32"
+    batch_size: int | str = "auto"
+    torch_compile: bool | str = False
+    cpu_batch_size: int = 1  # one window's activations stay in the processor's cache
+
+
+class _Task(NamedTuple):
+    prepares: Sequence[Forward]
+    reduce: Reduce
+    arguments: tuple[object, ...]
+
+
+class _Job(NamedTuple):
+    """A batch that a GPU may still be working on."""
+
+    places: np.ndarray
+    windows: Tensor
+    parts: list[list[Tensor]]
+    """For each forward pass, its reduced values and, last, which of its windows stayed finite."""
+    finished: torch.Event | None
+
+
+class Engine:
+    """Inference copies of one state of a network's weights, made at first need.
+
+    On a GPU, one batch is decoded and another read by the caller while a third is computed.
+    """
+
+    def __init__(
+        self, make_copy: Callable[[torch.dtype], Callable[..., Tensor]], settings: EngineSettings
+    ) -> None:
+        self.make_copy = make_copy
+        self.device, precision, batch_size, self.torch_compile, cpu_batch_size = settings
+        is_cuda = self.device.type == "cuda"
+        if precision == "auto":
+            precision = "float16" if is_cuda else "float32"
+        self.dtype = getattr(torch, precision)
+        gpu_batch_size = _GPU_BATCH_SIZE if isinstance(batch_size, str) else batch_size
+        self.batch_size = gpu_batch_size if is_cuda else cpu_batch_size
+        self._n_windows = 0
+        self._copies: dict[torch.dtype, Callable[..., Tensor]] = {}
+        self._uploads = torch.cuda.Stream(self.device) if is_cuda else None
+
+    def run(
+        self,
+        audio: Audio,
+        windows: Iterator[Window],
+        prepares: Sequence[Forward],
+        reduce: Reduce,
+        *arguments: object,
+    ) -> Iterator[Batch]:
+        """Yield ``reduce(network(prepare(windows), *arguments))`` for the windows of ``audio``.
+
+        Each of the values has shape (batch, len(prepares), ...).
+        """
+        self._n_windows += len(audio) * len(prepares)
+        task, batches = _Task(prepares, reduce, arguments), self._batches(windows, len(audio))
+        running = None
+        for places, samples in read_ahead(batches) if len(audio) > 1 else batches:
+            # The next job starts before this one is waited for, so that a GPU never idles.
+            previous, running = running, self._start(places, samples, task, self.dtype)
+            if previous:
+                yield self._finish(previous, task, audio)
+        if running:
+            yield self._finish(running, task, audio)
+
+    def _finish(self, job: _Job, task: _Task, audio: Audio) -> Batch:
+        values, finite = _wait(job, len(task.prepares))
+        if not finite.all() and self.dtype != torch.float32:
+            redo = ~finite
+            again = self._start(job.places[redo], job.windows[redo], task, torch.float32)
+            exact, finite[redo] = _wait(again, len(task.prepares))
+            for part, replacement in zip(values, exact, strict=True):
+                part[redo] = replacement
+        if not finite.all():
+            raise ValueError(
+                f"{audio.name(job.places['row'][~finite][0])} gives NaN or infinite features even "
+                "in float32. Check its samples, and that the model's weights are finite."
+            )
+        return Batch(job.places, values)
+
+    @property
+    def _compiles(self) -> bool:
+        if self.torch_compile != "auto":
+            return bool(self.torch_compile)
+        return self.device.type == "cuda" and self._n_windows >= _WINDOWS_THAT_REPAY_COMPILING
+
+    def _batches(
+        self, windows: Iterator[Window], n_clips: int
+    ) -> Iterator[tuple[np.ndarray, Tensor | list]]:
+        size = max(self.batch_size, _MIN_READ_AHEAD)
+        counting = {"total": n_clips, "unit": "clip"} if n_clips > 1 else {"unit": "window"}
+        with progress(None, "Extracting", **counting) as bar:
+            while batch := list(islice(windows, size)):
+                samples = [window.samples for window in batch]
+                is_on_gpu = torch.is_tensor(samples[0])
+                yield places_of(batch), samples if is_on_gpu else self._pack(samples)
+                bar.update(batch[-1].row + 1 - bar.n if n_clips > 1 else len(batch))
+
+    def _pack(self, windows: Sequence[np.ndarray]) -> Tensor:
+        shape, pinned = (len(windows), WINDOW_SAMPLES), self.device.type == "cuda"
+        packed = torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=pinned)
+        np.stack(windows, out=packed.numpy())
+        return packed
+
+    def _upload(self, windows: Tensor) -> Tensor:
+        if self._uploads is None or not windows.is_cpu:
+            return windows.to(self.device)
+        with torch.cuda.stream(self._uploads):  # so that it overlaps the last batch's work
+            windows = windows.to(self.device, non_blocking=True)
+        working = torch.cuda.current_stream(self.device)
+        working.wait_stream(self._uploads)
+        windows.record_stream(working)
+        return windows
+
+    def _start(
+        self, places: np.ndarray, samples: Tensor | list, task: _Task, dtype: torch.dtype
+    ) -> _Job:
+        """Queue the work on the device."""
+        windows = torch.stack(samples).float() if isinstance(samples, list) else samples
+        with (
+            torch.no_grad(),
+            torch.autocast(self.device.type, enabled=False),
+            true_float32(self.device),
+            compiling(self._compiles),
+        ):
+            if dtype not in self._copies:
+                self._copies[dtype] = self.make_copy(dtype)
+            parts = [
+                part
+                for prepare in task.prepares
+                for part in self._extract(windows, prepare, task, dtype)
+            ]
+        if self._uploads is None:
+            return _Job(places, windows, parts, None)
+        return _Job(places, windows, parts, torch.cuda.current_stream(self.device).record_event())
+
+    def _extract(
+        self, windows: Tensor, prepare: Forward, task: _Task, dtype: torch.dtype
+    ) -> Iterator[list[Tensor]]:
+        """Yield the parts of a job, in smaller batches if memory runs out."""
+        while len(windows):
+            batch = windows[: self.batch_size]
+            try:
+                states = self._copies[dtype](prepare(self._upload(batch)), *task.arguments)
+                # An overflow anywhere in the network reaches the output as NaN or infinity.
+                is_finite = states.reshape(len(batch), -1).sum(1, dtype=torch.float32).isfinite()
+                part = [*map(self._download, [*task.reduce(states.float()), is_finite])]
+            except torch.OutOfMemoryError as error:
+                if len(batch) == 1:
+                    error.add_note("Not even one clip fits. Free the GPU, or set device='cpu'.")
+                    raise
+                self.batch_size = len(batch) // 2
+                continue
+            yield part
+            windows = windows[len(batch) :]
+
+    def _download(self, values: Tensor) -> Tensor:
+        # The copy also frees the frames that a slice would keep alive.
+        return values.to("cpu", non_blocking=self._uploads is not None, copy=True)
+
+
+def _wait(job: _Job, n_prepares: int) -> tuple[list[np.ndarray], np.ndarray]:
+    """Wait for a job, and return its values and which windows gave finite ones."""
+    if job.finished is not None:
+        job.finished.synchronize()
+    values = []
+    for pieces in zip(*job.parts, strict=True):
+        # NumPy, because waking torch's threads would take cores from the decoders.
+        joined = np.concatenate([piece.numpy() for piece in pieces])
+        values.append(joined.reshape(n_prepares, len(job.places), *joined.shape[1:]).swapaxes(0, 1))
+    return values[:-1], np.logical_and.reduce(values[-1], axis=1)

@@ -1,0 +1,1 @@
+"""Other people's weights: where they are, how they are read, and what their tensors are called."""
