@@ -61,7 +61,7 @@ def is_one_clip(X: Any) -> bool:
         return True
     is_flat = getattr(X, "ndim", None) == 1 or isinstance(X, list | tuple)
     first: Any = next(iter(X), None) if is_flat else None
-    return isinstance(first, Real) or (hasattr(first, "detach") and not first.ndim)
+    return isinstance(first, Real) or (hasattr(first, "detach") and getattr(first, "ndim", 1) == 0)
 
 
 def is_described(clip: Any) -> bool:

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO, Literal, NamedTuple, Self
 
+from iwax.audio.ogg import find_last_page
+
 _HEAD_BYTES = 4096
 _SEARCH_BYTES = 2**20
 _LONGEST_SIGNATURE = 64
@@ -17,6 +19,7 @@ _STRAY_BYTES = 4096
 _ID3 = rb"ID3[\x02-\x04]\0[\0\x10\x40\x80][\0-\x07][\0-\x7f]{3}"
 _APE = rb"APETAGEX\xd0\x07\0\0.{11}[\xa0\xe0]"
 _TAG_OR_PADDING = re.compile(rb"(?s)(%b)|(%b)|TAG.{125}|\0{8,}|\xff{8,}| {8,}" % (_ID3, _APE))
+_TAG_CHUNK = re.compile(rb"(?is).?(LIST|id3 )")
 
 
 class Chunks(NamedTuple):
@@ -37,16 +40,19 @@ class Container(NamedTuple):
     chunks: Chunks | None = None
     sizes: bytes | None = None
     """Finds the ``n_bytes``, and perhaps the ``n_frames``, that the header states."""
-    boundary: bytes | None = None
-    """Finds where another file was joined on, if not by the signature."""
+    repeats_signature: bool = False
+    """Whether each frame has the signature, so that it does not mark a joined file."""
+    ends_at_a_tag: bool = False
+    """Whether a tag cannot be part of it, and so marks its end."""
 
 
 _XING = rb"\A.{13,38}(Xing|Info)\0\0\0[\x03\x07\x0b\x0f](?P<n_frames>.{4})(?P<n_bytes>.{4})"
 _CONTAINERS = {
     "wav": Container(rb"RIFF.{4}WAVE", "little", Chunks(12, 4, 4, 2)),
     "flac": Container(rb"fLaC[\0\x80]\0\0\x22"),
-    "mp3": Container(rb"\xff[\xe0-\xff]", sizes=_XING, boundary=_ID3 + b"|" + _APE),  # or ADTS
-    "ogg": Container(rb"OggS\0\x02\0{8}"),
+    "aac": Container(rb"\xff[\xf0\xf1\xf8\xf9]", repeats_signature=True, ends_at_a_tag=True),
+    "mp3": Container(rb"\xff[\xe2-\xfd]", sizes=_XING, repeats_signature=True, ends_at_a_tag=True),
+    "ogg": Container(rb"OggS\0\x02\0{8}", ends_at_a_tag=True),
     "mp4": Container(rb"\0\0\0.ftyp[ -~]{4}"),
     "matroska": Container(rb"\x1a\x45\xdf\xa3.{1,40}(webm|matroska)"),
     "rifx": Container(rb"RIFX.{4}WAVE", "big", Chunks(12, 4, 4, 2)),
@@ -61,9 +67,12 @@ _CONTAINERS = {
         sizes=rb"\xa1\xdc\xab\x8c\x47\xa9\xcf\x11.{32}(?P<n_bytes>.{8})",
     ),
     "flv": Container(rb"FLV\x01.\0\0\0\x09"),
-    "amr": Container(rb"#!AMR(-WB)?\n"),
-    "au": Container(rb"\.snd\0\0.{6}\0\0\0"),
-    "sphere": Container(rb"NIST_1A\n"),
+    "tta": Container(rb"TTA1\x01\0.\0"),
+    "wavpack": Container(rb"wvpk.{5}\x04.{6}\0{4}.{5}[\x08-\x0f\x18-\x1f]"),  # a first block
+    "voc": Container(rb"Creative Voice File"),
+    "amr": Container(rb"#!AMR(-WB)?\n", ends_at_a_tag=True),
+    "au": Container(rb"\.snd\0\0.{6}\0\0\0", ends_at_a_tag=True),
+    "sphere": Container(rb"NIST_1A\n", ends_at_a_tag=True),
 }
 _SIGNATURES = {kind: re.compile(b"(?s)" + one.signature) for kind, one in _CONTAINERS.items()}
 
@@ -81,6 +90,8 @@ class Part:
         Its container, if the signature is a known one.
     stated : dict
         The ``n_bytes`` and ``n_frames`` that its header states, if any.
+    has_all_chunks : bool
+        Whether :meth:`check` found a chunk of samples, and found it whole.
     """
 
     def __init__(self, file: BinaryIO, start: int, end: int) -> None:
@@ -92,6 +103,9 @@ class Part:
         )
         self._container = _CONTAINERS[self.kind] if self.kind else Container(b"")
         self._searched = _SHORTEST_PART if self.kind else self.size
+        self.has_all_chunks = False
+        if self._container.ends_at_a_tag and self.peek(max(0, self.size - 128), 3) == b"TAG":
+            self.size -= 128  # an ID3v1 tag, whose mark is too short to search for
         self.stated: dict[str, int] = {}
         pattern = self._container.sizes
         if pattern and (found := re.search(pattern, self.head, re.DOTALL)):
@@ -134,12 +148,14 @@ class Part:
 
     def search(self, up_to: float) -> int:
         """Look this far for the next part, and return where it starts, or else the file's end."""
-        boundary = self._container.boundary or self._container.signature
+        boundaries = [] if self._container.repeats_signature else [self._container.signature]
+        boundaries += [_ID3, _APE] if self._container.ends_at_a_tag else []
         while self._searched < min(up_to, self._next):
             block = self.peek(self._searched, _SEARCH_BYTES + _LONGEST_SIGNATURE)
-            if found := re.search(boundary, block, re.DOTALL):
-                self._next = self._searched + found.start()
-                self.size = min(self.size, self._next)
+            for boundary in boundaries:
+                if found := re.search(boundary, block, re.DOTALL):
+                    self._next = min(self._next, self._searched + found.start())
+            self.size = min(self.size, self._next)
             self._searched += _SEARCH_BYTES
         return self._next
 
@@ -156,20 +172,26 @@ class Part:
                 offset += len(header)
         return offset
 
-    def count_unexplained(self, offset: int) -> int:
-        """Return how many bytes from here to the next part are more than tags and padding."""
-        offset = self.skip_tags(offset)
-        n_bytes = self.search(offset + 2 * _STRAY_BYTES) - offset
-        return n_bytes if n_bytes > _STRAY_BYTES else 0
+    def holds_more(self, offset: int, n_bytes: int = 0) -> bool:
+        """Tell whether over ``n_bytes`` follow an offset, besides tags, padding and strays."""
+        start = self.skip_tags(offset) + max(n_bytes, _STRAY_BYTES)
+        while start < self.search(start + _SEARCH_BYTES):
+            if self.peek(start, min(_SEARCH_BYTES, self.size - start)).strip(b"\0\xff "):
+                return True
+            start += _SEARCH_BYTES
+        return False
 
     def check(self, name: str) -> None:
         """Refuse a part whose size is at odds with its header."""
         if self._container.chunks:
             self._check_chunks(name, self._container.chunks)
+        if self.kind == "ogg":
+            self._check_last_ogg_page(name)
         # The tags before an MP3 file are sometimes counted into its size.
-        is_short = self.stated.get("n_bytes", 0) > self._start + self.size + _SIZE_ERROR_BYTES
-        if is_short or (self.kind == "ogg" and self._ends_inside_an_ogg_page()):
+        if self.stated.get("n_bytes", 0) > self._start + self.size + _SIZE_ERROR_BYTES:
             raise truncated(name)
+        if self.kind == "asf" and self.stated:  # at any other size, FFmpeg guesses its duration
+            self.size = min(self.size, self.stated["n_bytes"])
 
     def _check_chunks(self, name: str, layout: Chunks) -> None:
         offset, header_bytes = layout.first, layout.name_bytes + layout.size_bytes
@@ -189,26 +211,24 @@ class Part:
                     raise truncated(name)
                 has_samples, self._searched = True, end
             offset = end + -end % layout.alignment
-        if has_samples and self.count_unexplained(offset):
+        if not has_samples:
+            return
+        # A chunk of tags may be cut, or may lack the byte that should align it.
+        if not _TAG_CHUNK.match(self.peek(offset - 1, 5)) and self.holds_more(offset):
             raise ValueError(
                 f"{name} holds more than its header says, as when a recorder is cut off. "
                 "Repair the header in an audio editor, or leave it out."
             )
-        if has_samples:
-            self.size = min(self.size, offset)
+        self.size, self.has_all_chunks = min(self.size, offset), True
 
-    def _ends_inside_an_ogg_page(self) -> bool:
-        tail = self.peek(max(0, self.size - 2**16), 2**16)  # no page is longer
-        if (start := tail.rfind(b"OggS\0")) < 0:
-            return False
-        page = tail[start:]
-        if len(page) < 27:
-            return True
-        n_segments, ends_the_stream = page[26], page[5] & 4
-        size = 27 + n_segments + sum(page[27 : 27 + n_segments])
-        return len(page) < size or (
-            not ends_the_stream and self.skip_tags(self.size - len(page) + size) < self.size
-        )
+    def _check_last_ogg_page(self, name: str) -> None:
+        self.search(_SEARCH_BYTES)
+        page = find_last_page(self.peek, self.size)
+        # Zeros after a page that is not the last are room that a download did not fill.
+        is_unfilled = not page.ends_the_stream and self.peek(page.end, 256) == bytes(256)
+        if page.end > self.size or is_unfilled:
+            raise truncated(name)
+        self.size = page.end
 
     def _number(self, data: bytes) -> int:
         return int.from_bytes(data, self._container.byte_order)
@@ -217,9 +237,9 @@ class Part:
 def split(name: str, file: BinaryIO) -> Iterator[Part]:
     """Yield the checked parts of a file. Each must be read before the next is asked for."""
     size = file.seek(0, os.SEEK_END)
-    part = whole = Part(file, 0, size)
-    if start := whole.skip_tags(0):
-        part = Part(file, start, size)
+    whole = Part(file, 0, size)
+    start = whole.skip_tags(0)
+    part = Part(file, start, size) if start else copy.copy(whole)
     while True:
         part.check(name)
         yield part

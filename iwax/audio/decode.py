@@ -16,7 +16,7 @@ from av.stream import Disposition
 
 from iwax.audio.containers import Part, split
 from iwax.audio.timeline import Timeline
-from iwax.audio.waveform import Block, check_channel, join, stream_blocks
+from iwax.audio.waveform import Block, check_channel, gather, stream_blocks
 
 File = str | os.PathLike[str] | bytes | BinaryIO
 
@@ -32,7 +32,7 @@ _DTS_FRAME = re.compile(rb"\xff\x1f\x00\xe8[\xf0-\xff]\x07|\xfe\x7f\x01\x80|\x7f
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 _ANY_TAGS: Any = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _HAVE_CHECKSUMS = {"ape", "flac", "tta", "wavpack"}
-_G721_TAGS = {"\x40\0\0\0", "\x14\0\0\0"}
+_MISREAD_WAV_TAGS = {0x14, 0x38, 0x40}  # G.723, NMS and G.721 ADPCM
 _LONGEST_PATH = 300
 
 
@@ -72,7 +72,7 @@ def load_audio(path: File, *, channel: int | None = None) -> np.ndarray:
     check_channel(channel)
     file = as_file(path, "path")
     name = file if isinstance(file, str) else name_of(path) or "The clip"
-    return join(list(stream_blocks(name, decode(name, file), channel)))
+    return gather(stream_blocks(name, decode(name, file), channel))
 
 
 def is_file(value: object) -> bool:
@@ -160,11 +160,15 @@ def _is_still_at(file: io.BufferedReader, path: str | None) -> bool:
 def _open_part(name: str, part: Part) -> Iterator[InputContainer]:
     is_plain_wav = part.kind == "wav" and not _DTS_FRAME.search(part.head)
     options = _SANDBOX | _QUICK_WAV if is_plain_wav else _SANDBOX
+    is_open = False
+    known = "aac" if part.kind == "aac" else None  # FFmpeg needs several frames to recognise it
     try:
-        with av.open(part.rewound(), "r", container_options=options, **_ANY_TAGS) as media:
+        with av.open(part.rewound(), "r", known, container_options=options, **_ANY_TAGS) as media:
+            is_open = True
             yield media
     except (av.FFmpegError, OSError) as error:
-        if not part.kind or isinstance(error, av.error.PatchWelcomeError):
+        is_foreign = not is_open and (not part.kind or part.has_all_chunks)
+        if is_foreign or isinstance(error, av.error.PatchWelcomeError):
             raise _unsupported(name, "is not audio, or is in an unsupported format") from error
         raise ValueError(
             f"{name} is truncated or damaged ({error.strerror}). Replace it or leave it out."
@@ -184,10 +188,13 @@ def _default_track(name: str, part: Part, media: InputContainer) -> av.AudioStre
 
 
 def _is_misread(part: Part, codec: av.AudioCodecContext) -> bool:
-    """Tell the kinds of WAV file that FFmpeg decodes to noise."""
+    """Tell the kinds of WAV and AU file that FFmpeg distorts, or decodes to noise."""
+    tag = part.head.partition(b"fmt ")[2][4:6]
     return (
-        (part.kind == "rifx" and codec.name.endswith("le"))
-        or (codec.name == "g726" and codec.codec_tag in _G721_TAGS)
+        (part.kind == "wav" and int.from_bytes(tag, "little") in _MISREAD_WAV_TAGS)
+        or (part.kind == "rifx" and int.from_bytes(tag, "big") in _MISREAD_WAV_TAGS)
+        or (part.kind == "rifx" and codec.name.endswith("le"))
+        or (part.kind == "au" and codec.name == "g726le")
         or codec.name in {"pcm_f16le", "pcm_f24le"}  # its guess at integers padded to 32 bits
     )
 

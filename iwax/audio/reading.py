@@ -11,7 +11,7 @@ from iwax._utils import progress
 from iwax.audio.alteration import Alteration
 from iwax.audio.clips import Clip
 from iwax.audio.decode import check_file, file_size
-from iwax.audio.waveform import SAMPLE_RATE, join, scale_pcm, stream_blocks, take
+from iwax.audio.waveform import SAMPLE_RATE, gather, scale_pcm, stream_blocks, take
 from iwax.audio.workers import offload
 
 _SHORT_SAMPLES = 60 * SAMPLE_RATE  # a clip up to this length is read, and so checked, whole
@@ -64,7 +64,7 @@ class Reader:
 
     def _read_if_short(self, clip: Clip, max_samples: int | None) -> np.ndarray | None:
         """Return a waveform for a worker to send, or None if it is too long to hold whole."""
-        head = join(list(take(self._cut(clip, max_samples), _SHORT_SAMPLES + 1)))
+        head = gather(take(self._cut(clip, max_samples), _SHORT_SAMPLES + 1))
         return _shrink(head) if len(head) <= _SHORT_SAMPLES else None
 
     def _read_through(self, clip: Clip) -> None:

@@ -1,6 +1,5 @@
 """Decode a track's packets to samples at their true times, with silence for what is lost."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -8,24 +7,28 @@ from typing import NamedTuple
 
 import av
 import numpy as np
+from av.audio.plane import AudioPlane
 from av.container import InputContainer
 
+from iwax.audio import ogg
 from iwax.audio.containers import Part, truncated
+from iwax.audio.junk import JunkFinder
 from iwax.audio.waveform import MAX_HOURS, Block, check_limits
 
-# FFmpeg times a bare row of frames by counting them, so a lost frame leaves no gap.
-_BARE_FORMATS = {"aac", "ac3", "eac3", "loas", "mp3"}
-_FRAME_START = re.compile(rb"\xff(?!\xff\xff)[\xe0-\xff]|\x0b\x77|\x77\x0b|\x56[\xe0-\xff]")
 # In other formats, the duration that FFmpeg gives may be a guess.
 _STATE_A_DURATION = {"ape", "au", "flac", "flv", "matroska", "mov", "nistsphere", "rm", "tta", "wv"}
 _START_AT_ZERO = {"flac", "matroska", "ogg"}
 
+_SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 _SILENCE_FRAME_BYTES = 8
+_MAX_RESYNCS = 10_000
+_LOUDEST_MP3 = 8
 _LOWEST_BYTE_RATE = 500
 _JITTER_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 10
 _CODEC_PADDING_SECONDS = 0.15
 _VIDEO_FRAME_SECONDS = 0.5
+_ASF_ERROR_SECONDS = 1
 _SECONDS_BEFORE_MEASURING = 120
 
 
@@ -64,18 +67,24 @@ class Timeline:
         self.format = self.media.format.name.partition(",")[0]
         self.tick = float(stream.time_base or 0)
         self.rate, self.n_channels = stream.sample_rate, stream.layout.nb_channels
+        self.junk_finder = JunkFinder(part, self.format, stream)
+        self.is_float_mp3 = stream.codec_context.name == "mp3float"
+        self.has_own_duration = bool(stream.duration) and self.format != "asf"
         self.promised = self._promised_seconds()
         self.origin: float | None = None  # the timestamp of the first sample
-        self.seconds = self.lost = self.reached = (
-            0.0  # yielded, of that lost, and the latest packet
-        )
+        self.seconds = 0.0  # yielded so far
+        self.filled = self.lost = 0.0  # of those: silence for any gap, and for damage
+        self.reached = 0.0  # the end of the latest packet, by its timestamp
+        self.uncounted = 0.0  # what the timestamps lack, for junk
         self.read_to = 0  # the byte after the last packet that decoded
         self.n_junk_bytes, self.has_failed = 0, False  # since that packet
 
     def __iter__(self) -> Iterator[Block]:
         check_limits(self.name, self.rate, self.n_channels, self.promised)
-        is_measured = False
-        for packet in self._packets():
+        packets, is_measured = self._packets(), False
+        if self.format == "ogg":
+            packets = ogg.retime(packets, self.part.peek, self.stream.codec_context.delay)
+        for packet in packets:
             yield from self._decode(packet)
             if not is_measured and self.seconds > self.promised + _SECONDS_BEFORE_MEASURING:
                 check_limits(self.name, self.rate, self.n_channels, self._survey.seconds)
@@ -85,29 +94,39 @@ class Timeline:
 
     def _packets(self) -> Iterator[av.Packet]:
         """Yield the track's packets, and note how far any track that the duration covers gets."""
-        index, is_own_duration = self.stream.index, bool(self.stream.duration)
-        try:
-            for packet in self.media.demux():
-                is_own = packet.stream_index == index
-                if packet.pts is not None and (is_own or not is_own_duration):
-                    tick = self.tick if is_own else float(packet.time_base or 0)
-                    length = 0 if packet.is_corrupt else packet.duration or 0
-                    self.reached = max(self.reached, (packet.pts + length) * tick)
-                if is_own and packet.size:  # an empty packet would end the decoder
-                    yield packet
-        except IndexError:  # PyAV's, at the end of a file in which a track appeared late
+        index = self.stream.index
+        previous: dict[int, int] = {}
+        for packet in self._demux():
+            track, start = packet.stream_index, packet.pts
+            if start is not None and (track == index or not self.has_own_duration):
+                tick = self.tick if track == index else float(packet.time_base or 0)
+                length = packet.duration or start - previous.get(track, start)
+                end = start if packet.is_corrupt else start + length
+                self.reached, previous[track] = max(self.reached, end * tick), start
+            if track == index and packet.size:  # an empty packet would end the decoder
+                yield packet
+
+    def _demux(self) -> Iterator[av.Packet]:
+        for _ in range(_MAX_RESYNCS):
+            try:
+                yield from self.media.demux()
+            except BlockingIOError:  # a transport stream has stepped over junk, and can go on
+                continue
+            except IndexError:  # PyAV's, at the end of a file in which a track appeared late
+                pass
+            except av.FFmpegError:  # of no account after the last packet
+                if not self.promised and self.part.holds_more(self.read_to):
+                    raise
             return
-        except av.FFmpegError:
-            if not self.promised and self.part.count_unexplained(self.read_to):
-                raise
 
     def _decode(self, packet: av.Packet | None) -> Iterator[Block]:
-        if packet is not None and self._is_junk(packet):
-            self.n_junk_bytes += packet.size
-            self._fail(packet)
-            if self.origin is not None:  # its bytes will tell how long it lasted
-                self.origin += (packet.duration or 0) * self.tick
-            return
+        if packet is not None:
+            is_frame, n_junk_bytes = self.junk_finder(packet)
+            self.n_junk_bytes += n_junk_bytes
+            if not is_frame:
+                self._fail(packet)
+                self.uncounted -= (packet.duration or 0) * self.tick  # its bytes will tell
+                return
         try:
             frames = self.stream.codec_context.decode(packet)
         except av.FFmpegError:
@@ -119,9 +138,14 @@ class Timeline:
         position = self.read_to if packet is None or packet.pos is None else packet.pos
         for frame in frames:
             samples = _frame_samples(frame)
+            if self.is_float_mp3 and np.abs(samples).max() > _LOUDEST_MP3:
+                samples = np.zeros_like(samples)  # no checksum has kept the damage out
+                self.lost += frame.samples / frame.sample_rate
             self.rate, self.n_channels = frame.sample_rate, len(samples)
             if frame.pts is not None:
-                yield from self._catch_up(frame.pts * self.tick, position - self.read_to)
+                yield from self._catch_up(
+                    frame.pts * self.tick, max(position - self.read_to, self.n_junk_bytes)
+                )
             self.seconds += frame.samples / self.rate
             self.n_junk_bytes, self.has_failed = 0, False
             yield self.rate, samples
@@ -144,18 +168,19 @@ class Timeline:
             )
             self.origin = 0 if lost_its_start or self._is_exact(timestamp) else timestamp
         if self.n_junk_bytes:
-            junk_seconds = self.n_junk_bytes * self._seconds_per_junk_byte
-            self.origin -= junk_seconds
-            self.reached += junk_seconds
-        gap = timestamp - self.origin - self.seconds
+            self.uncounted += self.n_junk_bytes * self._seconds_per_junk_byte
+        gap = timestamp + self.uncounted - self.origin - self.seconds
         if abs(gap) < (0.002 if self.has_failed or self.format == "flac" else _JITTER_SECONDS):
             return
         is_lost = n_skipped_bytes > _LOWEST_BYTE_RATE * gap
         room = self.promised - self.seconds if self.promised else _LONGEST_PAUSE_SECONDS
         if gap > 0 and (is_lost or gap < room):
             self.lost += gap if is_lost else 0
+            self.filled += gap
             yield from self._silence(gap)
         elif abs(gap) > _CODEC_PADDING_SECONDS:  # the clock was set, as where two streams meet
+            if self.promised and 0 < -gap < self.filled + _CODEC_PADDING_SECONDS:
+                raise self._damaged("its timestamps jump ahead and back")
             self.origin += gap
 
     def _is_exact(self, timestamp: float) -> bool:
@@ -163,26 +188,44 @@ class Timeline:
 
     def _finish(self) -> Iterator[Block]:
         """Refuse a track that is cut short or mostly lost, and fill in a lost end."""
-        reached = max(self.seconds, self.reached - self._start())
+        start = 0 if self.format == "mp3" else self._start()  # its header counts the codec's delay
+        reached = max(self.seconds, self.reached + self.uncounted - start)
         if self.format == "flac":  # its header is exact
             reached, allowance = self.seconds, 1e-6
+        elif self.format == "asf":
+            allowance = _ASF_ERROR_SECONDS
         elif len(self.media.streams) > 1 and self.format != "mov":
             allowance = _VIDEO_FRAME_SECONDS
         else:
             allowance = _CODEC_PADDING_SECONDS
         if self.promised - reached > allowance:
-            raise truncated(self.name)
-        lost_end = max(0, self.promised - self.seconds) if self.has_failed else 0
+            is_damaged = len(self.media.streams) == 1 and self.part.holds_more(self.read_to)
+            raise self._damaged("its end cannot be decoded") if is_damaged else truncated(self.name)
+        lost_end = self._lost_end()
         is_mostly_unread = (
             not self.promised
             and len(self.media.streams) == 1
-            and self.part.count_unexplained(self.read_to) > self.read_to
+            and self.part.holds_more(self.read_to, self.read_to)
         )
         if is_mostly_unread or self.lost + lost_end > (self.seconds + lost_end) / 2:
-            raise ValueError(
-                f"{self.name} is damaged: most of it cannot be decoded. Replace it or leave it out."
-            )
+            raise self._damaged("most of it cannot be decoded")
         yield from self._silence(lost_end)
+
+    def _lost_end(self) -> float:
+        """Return the seconds at the end that are in the file, but did not decode."""
+        is_only_track = len(self.media.streams) == 1
+        missing = self.promised - self.seconds
+        if not self.has_failed and not (is_only_track and missing > self.seconds):
+            missing = 0
+        if self.format == "ogg" and is_only_track:
+            self.part.search(np.inf)
+            last_page = ogg.find_last_page(self.part.peek, self.part.size)
+            if last_page.start >= self.read_to and self.origin is not None:
+                missing = last_page.granule * self.tick - self.origin - self.seconds
+        return missing if missing > 2 * _CODEC_PADDING_SECONDS else 0
+
+    def _damaged(self, problem: str) -> ValueError:
+        return ValueError(f"{self.name} is damaged: {problem}. Replace it or leave it out.")
 
     def _silence(self, seconds: float) -> Iterator[Block]:
         check_limits(self.name, self.rate, self.n_channels, self.seconds + seconds)
@@ -192,9 +235,6 @@ class Timeline:
             shape = self.n_channels, min(self.rate, n_samples - start)
             yield self.rate, np.zeros(shape, np.float32)
 
-    def _is_junk(self, packet: av.Packet) -> bool:
-        return self.format in _BARE_FORMATS and not _FRAME_START.match(bytes(packet))
-
     def _start(self) -> float:
         return max(0, (self.media.start_time or 0) / av.time_base)
 
@@ -202,10 +242,13 @@ class Timeline:
         """Return the duration that the header states, or 0 if it states none."""
         if n_frames := self.part.stated.get("n_frames"):
             return n_frames * (1152 if self.rate >= 32_000 else 576) / max(1, self.rate)
-        if self.format not in _STATE_A_DURATION and not (self.format == "avi" and self.part.stated):
+        is_finished = self.format in {"asf", "avi"} and self.part.stated
+        if self.format not in _STATE_A_DURATION and not is_finished:
             return 0
-        if self.stream.duration:
-            return self.stream.duration * self.tick
+        if self.stream.duration and self.format in {"flv", "matroska"}:
+            return 0  # they state none for a track, so this is a guess
+        if self.has_own_duration:
+            return (self.stream.duration or 0) * self.tick
         duration = (self.media.duration or 0) / av.time_base
         # Where timestamps start late, some containers state the last one in its place.
         return duration - self._start() if duration > self._start() else duration
@@ -222,10 +265,12 @@ class Timeline:
     def _survey(self) -> _Survey:
         """Add up the packets as far as the limit, which is far quicker than decoding them."""
         seconds, n_bytes, n_junk_bytes, n_unconfirmed = 0.0, 0, 0, 0
+        junk_finder = JunkFinder(self.part, self.format, self.stream)
         with self.reopen() as media:
             for packet in media.demux(media.streams[self.stream.index]):
-                if self._is_junk(packet):
-                    n_unconfirmed += packet.size  # at the end, it is padding
+                is_frame, n_bytes_before = junk_finder(packet)
+                n_unconfirmed += n_bytes_before  # at the end, it is padding
+                if not is_frame:
                     continue
                 seconds += (packet.duration or 0) * self.tick
                 n_bytes += packet.size
@@ -236,7 +281,13 @@ class Timeline:
 
 
 def _frame_samples(frame: av.AudioFrame) -> np.ndarray:
-    samples: np.ndarray = frame.to_ndarray()
-    if samples.dtype == np.uint8:
-        samples = (samples ^ 128).view(np.int8)
-    return samples if frame.format.is_planar else samples.reshape(frame.samples, -1).T
+    """Return samples of shape (n_channels, n_samples), several times faster than ``to_ndarray``."""
+    sample_format, n_samples, n_channels = frame.format, frame.samples, frame.layout.nb_channels
+    dtype = _SAMPLE_TYPES[sample_format.name.removesuffix("p")]
+    if sample_format.is_planar:
+        planes = (AudioPlane(frame, channel) for channel in range(n_channels))
+        samples = np.array([np.frombuffer(plane, dtype, n_samples) for plane in planes])
+    else:
+        interleaved = np.frombuffer(AudioPlane(frame, 0), dtype, n_samples * n_channels)
+        samples = interleaved.reshape(n_samples, n_channels).T
+    return (samples ^ 128).view(np.int8) if dtype == "u1" else samples

@@ -21,7 +21,7 @@ from iwax.audio.waveform import (
     check_channel,
     check_limits,
     cut_windows,
-    join,
+    gather,
 )
 
 
@@ -240,7 +240,7 @@ class Audio:
 
     def waveforms(self, max_samples: int | None = None) -> Iterator[np.ndarray]:
         """Yield each clip as mono 16 kHz samples, before its length is fixed and any filter."""
-        return (join(list(pieces)) for pieces in self._streams(max_samples))
+        return map(gather, self._streams(max_samples))
 
     def stream(self, row: int) -> Iterator[np.ndarray]:
         """Yield one of :meth:`waveforms` in pieces, so that a long one is never held whole."""

@@ -1,7 +1,7 @@
 """From samples of any kind to mono 16 kHz, and from there to windows of one length."""
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -98,6 +98,18 @@ def join(pieces: list[np.ndarray]) -> np.ndarray:
     return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
 
 
+def gather(pieces: Iterable[np.ndarray]) -> np.ndarray:
+    """Return a clip that comes in float32 pieces as one array, without holding it twice."""
+    pieces = iter(pieces)
+    first, second = next(pieces), next(pieces, None)
+    if second is None:
+        return first
+    buffer = bytearray()
+    for piece in chain([first, second], pieces):
+        buffer += np.ascontiguousarray(piece).data
+    return np.frombuffer(buffer, np.float32)
+
+
 def regroup(pieces: Iterable[np.ndarray], length: int) -> Iterator[np.ndarray]:
     """Yield the same samples in pieces of ``length`` along the last axis, and then the rest."""
     held, n_held = [], 0
@@ -182,6 +194,7 @@ def _mix(pieces: Iterable[np.ndarray], n_channels: int, rate: float) -> Iterator
     """
     signs, length = np.ones((n_channels, 1), np.float32), round(_MIXING_SECONDS * rate)
     for number, samples in enumerate(regroup(pieces, length)):
+        samples = np.ascontiguousarray(samples)
         if not number or samples.shape[1] > length // 8:  # a short end correlates by chance
             _update_signs(signs, samples)
         yield (samples * signs).mean(axis=0)
@@ -189,9 +202,10 @@ def _mix(pieces: Iterable[np.ndarray], n_channels: int, rate: float) -> Iterator
 
 def _update_signs(signs: np.ndarray, samples: np.ndarray) -> None:
     with np.errstate(all="ignore"):  # a silent channel correlates with nothing
-        centred = samples - samples.mean(axis=1, keepdims=True, dtype=np.float64)
-        units = centred / np.linalg.norm(centred, axis=1, keepdims=True)
-        correlations = np.nan_to_num(units @ units.T)
+        centred = samples - samples.mean(axis=1, keepdims=True)
+        products = np.einsum("it,jt->ij", centred, centred)
+        norms = np.sqrt(products.diagonal())
+        correlations = np.nan_to_num(products / np.outer(norms, norms))
     for channel in range(1, len(signs)):
         with_earlier = correlations[channel, :channel] * signs[:channel, 0]
         strongest = with_earlier[np.abs(with_earlier).argmax()]

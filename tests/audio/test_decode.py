@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy.io import wavfile
 
-from iwax import load_audio
+from iwax import Audio, load_audio
 from iwax.audio import waveform
 
 CODECS = {"wav": "pcm_s24le", "flac": "flac", "mp3": "libmp3lame", "m4a": "aac", "opus": "libopus"}
@@ -187,3 +187,59 @@ def test_tags_in_another_encoding_are_no_obstacle(tmp_path):
     size = (len(plain) + len(title) - 8).to_bytes(4, "little")
     (tmp_path / "a.wav").write_bytes(b"RIFF" + size + plain[8:36] + title + plain[36:])
     assert len(load_audio(tmp_path / "a.wav")) == 100
+
+
+def test_the_default_track_is_read(tmp_path):
+    with av.open(str(tmp_path / "a.mka"), "w") as file:
+        streams = [file.add_stream("flac", rate=16_000, layout="mono") for _ in range(2)]
+        streams[0].disposition, streams[1].disposition = 0, av.stream.Disposition.default.value
+        for stream, hz in zip(streams, (440, 1000), strict=True):
+            frame = av.AudioFrame.from_ndarray(np.float32([tone(hz, 16_000)]), "fltp", "mono")
+            frame.sample_rate, frame.pts = 16_000, 0
+            file.mux([*stream.encode(frame), *stream.encode(None)])
+    assert amplitude(load_audio(tmp_path / "a.mka"), 1000) == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize("rate", [16_000, 44_100])
+def test_an_inverted_channel_does_not_cancel_in_files_or_arrays(tmp_path, rate):
+    left = np.random.default_rng(0).normal(0, 0.1, 9 * rate).astype(np.float32)
+    right = np.concatenate([left[: 4 * rate], -left[4 * rate :]])
+    wavfile.write(tmp_path / "a.wav", rate, np.column_stack([left, right]))
+    clips = [left, tmp_path / "a.wav", np.stack([left, right]), np.stack([left, -left, -left])]
+    expected, *found = Audio(clips, sample_rate=rate).waveforms()
+    np.testing.assert_allclose(found, [expected] * 3, atol=1e-6)
+
+
+def test_ordinary_stereo_is_the_mean_even_if_the_channels_partly_oppose():
+    left, other = np.random.default_rng(0).normal(size=(2, 64_003)).astype(np.float32)
+    for right in (other, other - left, 0 * left):
+        (mono,) = Audio([np.stack([left, right])]).waveforms()
+        np.testing.assert_array_equal(mono, (left + right) / 2)
+
+
+def test_a_channel_can_be_picked(tmp_path):
+    stereo = np.float32([tone(440, 16_000), tone(1000, 16_000)])
+    wavfile.write(path := tmp_path / "a.wav", 16_000, stereo.T)
+    np.testing.assert_array_equal(load_audio(path, channel=1), stereo[1])
+    np.testing.assert_array_equal(
+        list(Audio([path, stereo], channel=0).waveforms()), stereo[[0, 0]]
+    )
+    assert Audio([path]).count_channels(0) == 2
+    with pytest.raises(ValueError, match=r"a\.wav has 2 channel"):
+        load_audio(path, channel=2)
+    with pytest.raises(ValueError, match="channel must be"):
+        Audio([path], channel=-1)
+
+
+def test_odd_files_of_real_programs(real_data):
+    folder = real_data / "odd_audio"
+    level = load_audio(folder / "source.wav").std()
+    for name, right, seconds, _ in pd.read_csv(folder / "expected.tsv", sep="\t").to_numpy():
+        (problem,) = Audio([folder / name]).problems()
+        if problem:
+            assert "refuse" in right
+            assert name in problem
+        else:
+            samples = load_audio(folder / name)
+            assert len(samples) / 16_000 == pytest.approx(float(seconds), abs=0.1), name
+            assert level / 3 < samples.std() < 1.5 * level, name

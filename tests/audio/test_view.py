@@ -1,4 +1,7 @@
+import io
+import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +13,8 @@ from scipy.io import wavfile
 from sklearn.model_selection import train_test_split
 
 from iwax import Audio, load_audio
+from iwax.audio import is_audio, timeline
+from iwax.audio.view import as_one_clip, is_one_clip
 from iwax.audio.waveform import cut_windows
 
 PCM = np.random.default_rng(0).integers(-(2**15), 2**15, (3, 64_600), dtype=np.int16)
@@ -39,6 +44,105 @@ def test_every_kind_of_array_reads_the_same(clips):
 def test_every_kind_of_path_list_reads_the_same(corpus, kind):
     paths = list(corpus.paths[:2])
     np.testing.assert_array_equal(Audio(kind(paths)), [load_audio(path) for path in paths])
+
+
+def forms_of(path):
+    rate, samples = wavfile.read(path)
+    decoded = SimpleNamespace(data=torch.tensor(samples)[None], sample_rate=rate)
+    written = io.BytesIO()
+    written.write(path.read_bytes())
+    return [
+        path.read_bytes(),
+        bytearray(path.read_bytes()),
+        written,
+        (samples, rate),
+        (rate, samples),
+        [(samples / 2**15).tolist(), np.int64(rate)],
+        {"array": samples, "sampling_rate": rate, "path": None},
+        {"bytes": path.read_bytes(), "path": "gone.wav"},
+        {"audio": {"bytes": None, "path": str(path)}, "label": 1},
+        {"audio": SimpleNamespace(get_all_samples=lambda: decoded)},
+    ]
+
+
+def test_every_form_of_clip_reads_the_same(tmp_path):
+    wavfile.write(path := tmp_path / "a.wav", 22_050, PCM[0])
+    expected = Audio([path])[0]
+    with path.open("rb") as file:
+        for clip in [file, *forms_of(path)]:
+            assert is_one_clip(clip)
+            assert not is_one_clip([clip, clip])
+            assert all(map(is_audio, [clip, [clip]]))
+            np.testing.assert_array_equal(as_one_clip(clip)[0], expected)
+            np.testing.assert_array_equal(Audio([clip, clip])[1], expected)
+        np.testing.assert_array_equal(load_audio(file), load_audio(path.read_bytes()))
+
+
+def test_numbers_are_not_taken_for_audio():
+    assert not any(
+        map(is_audio, [FLOATS, list(FLOATS), [[0.5, 2]], pd.DataFrame({"a": [1]}), [], 3])
+    )
+    assert all(map(is_audio, [Audio(FLOATS), np.array(["a.wav"]), pd.Series(["a.wav"], [4])]))
+
+
+def test_the_home_folder_expands(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    wavfile.write(tmp_path / "a.wav", 16_000, PCM[0])
+    np.testing.assert_array_equal(
+        [load_audio("~/a.wav"), Audio([Path("~/a.wav")])[0]], FLOATS[[0, 0]]
+    )
+
+
+@pytest.mark.parametrize(
+    "clips", [[b"secret" * 10**5], b"secret" * 10**5, ["A" * 10**6], "A" * 10**6]
+)
+def test_no_message_holds_a_clip(clips):
+    with pytest.raises((TypeError, ValueError, FileNotFoundError)) as caught:
+        Audio(clips)[0]
+    assert len(str(caught.value)) < 400
+    assert "secret" not in str(caught.value)
+
+
+def test_bad_files_stop_a_job_at_its_start_and_can_be_left_out(corpus, tmp_path):
+    (tmp_path / "empty.wav").touch()
+    (tmp_path / "notes.mp3").write_text("Call back on Monday.", "utf-16")
+    (tmp_path / "cut.wav").write_bytes(Path(corpus.paths[0]).read_bytes()[:5000])
+    wavfile.write(tmp_path / "nan.wav", 16_000, np.append(np.zeros(10**6, "f4"), np.nan))
+    names = ["empty.wav", "gone.wav", "notes.mp3", "cut.wav", "nan.wav"]
+    audio = Audio([*corpus.paths[:3], *(tmp_path / name for name in names)])
+    for start in (lambda: next(audio.windows()), lambda: audio.source_digest(0)):
+        with pytest.raises(ValueError, match="(?s)4 files.*" + ".*".join(names[:4])):
+            start()
+    problems = audio.problems()
+    assert all(name in problem for name, problem in zip(names, problems[3:], strict=True))
+    np.testing.assert_array_equal(audio[problems == ""], Audio(corpus.paths[:3]))
+
+
+def test_a_long_file_is_read_no_further_and_held_no_longer_than_need_be(tmp_path, monkeypatch):
+    stereo = np.random.default_rng(0).integers(-999, 999, (8000 * 900, 2), np.int16)
+    wavfile.write(tmp_path / "long.wav", 8000, stereo)
+    audio = Audio([tmp_path / "long.wav"])
+    tracemalloc.start()
+    starts = [window.start for window in audio.windows()]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert starts[-1] + 64_600 == 16_000 * 900
+    assert peak < 10 * 2**20
+
+    counts, convert = [], timeline._frame_samples
+    monkeypatch.setattr(
+        timeline, "_frame_samples", lambda f: counts.append(f.samples) or convert(f)
+    )
+    first = audio[0]
+    assert sum(counts) < 8000 * 70
+    np.testing.assert_array_equal(first, next(audio.windows()).samples)
+
+
+def test_a_view_that_an_earlier_release_pickled_opens():
+    audio = Audio.__new__(Audio)
+    audio.__setstate__({"_clips": [PCM[:1]], "_rows": [0], "sample_rate": 16_000, "filters": ()})
+    np.testing.assert_array_equal(audio, FLOATS[:1])
 
 
 def test_arrays_and_files_resample_alike(tmp_path):
@@ -98,6 +202,14 @@ def test_relative_paths_survive_a_change_of_folder(corpus, monkeypatch, tmp_path
         (FLOATS[0], "rap it in a list"),
         (torch.zeros(100), "rap it in a list"),
         (np.zeros((48_000, 2)), "rap it in a list"),
+        (np.zeros((48_000, 6)), "rap it in a list"),
+        ((FLOATS[0], 16_000), "rap it in a list"),
+        (b"RIFF", "rap it in a list"),
+        ([(FLOATS[0], 1)], "Clip 0 has a sample rate of 1 Hz"),
+        ([(FLOATS[0], "spoof")], "Clip 0 is neither"),
+        ([{"array": FLOATS[0]}], "Clip 0.*sampling_rate"),
+        ([io.StringIO("text")], "mode 'rb'"),
+        ([io.BytesIO(b"RIFF")], "Clip 0 is not audio"),
         ([], "at least one clip"),
         (None, "list of paths"),
         ({"a.wav", "b.wav"}, "list of paths"),
