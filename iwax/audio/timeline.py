@@ -178,10 +178,12 @@ class Timeline:
             self.lost += gap if is_lost else 0
             self.filled += gap
             yield from self._silence(gap)
-        elif abs(gap) > _CODEC_PADDING_SECONDS:  # the clock was set, as where two streams meet
-            if self.promised and 0 < -gap < self.filled + _CODEC_PADDING_SECONDS:
-                raise self._damaged("its timestamps jump ahead and back")
+        elif abs(gap) <= _CODEC_PADDING_SECONDS:
+            return
+        elif not self.promised:  # the clock was set, as where two streams meet
             self.origin += gap
+        elif 0 < -gap < self.filled + _CODEC_PADDING_SECONDS:
+            raise self._damaged("its timestamps jump ahead and back")
 
     def _is_exact(self, timestamp: float) -> bool:
         return self.format == "flac" and timestamp < self.promised
