@@ -43,7 +43,7 @@ class Clip(NamedTuple):
         """Return the SHA-256 of the clip as it was given."""
         if self.is_file:
             with open_file(self.name, self.source) as file:
-                return hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+                return hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
         samples = np.ascontiguousarray(_to_numpy(self.source))
         digest = hashlib.sha256(f"{samples.dtype.str} {samples.shape} {self.sample_rate}".encode())
         digest.update(samples.data)
@@ -129,9 +129,9 @@ def _as_pair(clip: Any) -> tuple[Any, float] | None:
     """Return the samples and the rate, which soundfile gives in this order and SciPy reversed."""
     if isinstance(clip, tuple | list) and len(clip) == 2:
         for samples, rate in (clip, clip[::-1]):
-            is_array = isinstance(samples, list) or getattr(samples, "ndim", 0)
+            is_array = isinstance(samples, list) or getattr(samples, "ndim", 0) > 0
             if is_array and isinstance(rate, Real):
-                return samples, rate.item() if isinstance(rate, np.generic) else rate
+                return samples, np.asarray(rate).item()
     return None
 
 

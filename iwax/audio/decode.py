@@ -116,7 +116,7 @@ def decode(name: str, file: str | bytes) -> Iterator[Block]:
         for part in split(name, opened):
             with _open_part(name, part) as media:
                 stream = _default_track(name, part, media)
-                yield from Timeline(name, part, stream, partial(_open_part, name, part))
+                yield from Timeline(name, part, media, stream, partial(_open_part, name, part))
 
 
 def check_file(name: str, file: str | bytes) -> None:

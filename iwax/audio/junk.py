@@ -37,7 +37,8 @@ class JunkFinder:
         if self._format not in _FRAME_STARTS:
             return True, 0
         data, n_skipped = bytes(packet), 0
-        is_frame = len(data) <= _LONGEST_FRAME_BYTES and re.match(_FRAME_STARTS[self._format], data)
+        starts_right = re.match(_FRAME_STARTS[self._format], data) is not None
+        is_frame = starts_right and len(data) <= _LONGEST_FRAME_BYTES
         if self._format in {"ac3", "eac3"} and self._last:  # their frames have one size
             is_frame = is_frame and len(data) < 1.5 * len(self._last)
             self._last = data
