@@ -49,9 +49,11 @@ def _add(**values: object) -> Callable[[State], None]:
     return step
 
 
-def _name_the_top_layers(state: State) -> None:
+def _name_the_layers(state: State) -> None:
+    if "n_features_in_" in state:
+        state["geometry_"] = 0, state["n_features_in_"]
     if "top_channels_" in state:
-        state["top_layers_"] = np.full(len(state["top_channels_"]), -1)
+        state["top_layers_"] = np.full(len(state["top_channels_"]), -1, object)
     if "temporal_importance_" in state.get("unavailable_", {}):
         reasons = state["unavailable_"]
         state["unavailable_"] = reasons | {"top_layers_": reasons["temporal_importance_"]}
@@ -69,7 +71,7 @@ _MIGRATIONS: list[tuple[int, str, Callable[[State], None]]] = [
     (2, "IWAXClassifier", _add(shift_model_=None, readout_moments_=None)),
     (3, "W2V2Extractor", _add(revision=None)),
     (3, "W2V2Extractor", _move_the_preprocessor),
-    (3, "IWAXClassifier", _name_the_top_layers),
+    (3, "IWAXClassifier", _name_the_layers),
     (3, "Detector", _add(shift_model_=None)),
     (3, "LLRCalibrator", _add(reads_log_odds_=False)),
 ]

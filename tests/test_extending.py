@@ -41,7 +41,7 @@ class Spectral(FrontEnd):
         return Geometry(n_layers=0, n_channels=self.settings["width"])
 
     def forward(self, windows, layers=(-1,)):
-        return torch.stack([self.network((log_spectrum(windows) / 2).exp())] * len(layers), 1)
+        return [self.network((log_spectrum(windows) / 2).exp())] * len(layers)
 
 
 @register
@@ -50,10 +50,11 @@ class SoftPeak:
     layers: tuple = (-1,)
 
     def __call__(self, states):
-        return states[:, 0].logsumexp(1)
+        return states[0].logsumexp(1)
 
-    def columns(self, n_channels):
-        return pd.DataFrame({"layer": -1, "statistic": "peak", "channel": range(n_channels)})
+    def columns(self, geometry):
+        channels = range(geometry.n_channels)
+        return pd.DataFrame({"layer": -1, "statistic": "peak", "channel": channels})
 
 
 class NearestMean(Booster):

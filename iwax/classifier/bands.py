@@ -69,7 +69,7 @@ def analyze_bands(
     if not full_band:
         raise UnavailableError("the boosters made no splits. Fit on more, or more varied, clips.")
 
-    names = name_columns(readout.columns(frames.shape[-1]))
+    names = name_columns(readout.columns(frames.geometry))
     records = []
     for band in progress(range(len(edges)), "Bands"):
         if is_empty[band]:

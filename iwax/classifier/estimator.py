@@ -34,7 +34,16 @@ from iwax.detection.linearized import Linearized
 from iwax.extractor import leakage
 from iwax.extractor.differentiable import States
 from iwax.extractor.frames import Frames, JoinedFrames, UnavailableError
-from iwax.extractor.readout import POSITIONS, Pooling, Position, Readout, ReadoutLike, as_readout
+from iwax.extractor.readout import (
+    POSITIONS,
+    Pooling,
+    Position,
+    Readout,
+    ReadoutLike,
+    as_readout,
+    layers_of,
+)
+from iwax.nn.frontend import OUTPUT, Geometry, depth_of
 
 
 class IWAXClassifier(Detector):
@@ -48,7 +57,7 @@ class IWAXClassifier(Detector):
     ----------
     extractor : W2V2Extractor, default=None
         A front-end to clone and apply to audio. In a Pipeline, leave it out.
-    readout : "mean", float or Pooling, default="mean"
+    readout : "mean", float, Pooling or a list of them, default="mean"
         What the head sees: the mean over frames, the frame at a relative position, or statistics
         of several layers. The paper uses 0.5, with a fine-tuned front-end.
     bands : "auto", None or list of (low_hz, high_hz), default="auto"
@@ -122,6 +131,8 @@ class IWAXClassifier(Detector):
         The clone of ``extractor``.
     readout_ : "mean", float or Pooling
         The read-out that the booster was fitted on.
+    geometry_ : tuple
+        The front-end's :class:`~iwax.nn.Geometry`, from which ``columns_`` are named.
     readout_moments_ : ndarray of shape (2, n_columns)
         Its mean and standard deviation over the training clips.
     shift_model_ : ndarray of shape (n_channels + 1, n_channels) or None
@@ -224,8 +235,10 @@ class IWAXClassifier(Detector):
     @property
     def columns_(self) -> pd.DataFrame:
         """The ``layer``, ``statistic`` and ``channel`` of each column that the head reads."""
-        readout = as_readout(self.readout_)
-        return readout.columns(len(self.feature_importances_) // len(readout.columns(1)))
+        columns = as_readout(self.readout_).columns(Geometry(*self.geometry_))
+        if len(columns) == len(self.feature_importances_):
+            return columns
+        return as_readout("mean").columns(Geometry(*self.geometry_))  # a table from elsewhere
 
     def as_module(self, at: Any = None) -> Linearized:
         """Return the model as a linear function of its read-out, which is exact at one clip.
@@ -285,7 +298,7 @@ class IWAXClassifier(Detector):
         check_consistent_length(training, y, groups)
         if self.extractor is None:
             self._check_scoring(self.classes_, training.audio)
-        self.readout_ = self._choose_readout(training)
+        self.readout_, self.geometry_ = self._choose_readout(training), tuple(training.geometry)
 
         seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
         rng = np.random.default_rng(seed)
@@ -303,7 +316,7 @@ class IWAXClassifier(Detector):
         readout = as_readout(self.readout_)
         voters = {str(self.readout_): readout}
         voters |= {str(at): Position(at, readout.layers) for at in POSITIONS}
-        kept_frames = frames.for_rereading(readout.layers)
+        kept_frames = frames.for_rereading(layers_of([readout, _embedding(readout)]))
         *tables, embeddings = kept_frames.read_many([*voters.values(), _embedding(readout)])
         table, train = tables[0][: len(y)], partial(self._train, self.booster, seed)
         self.booster_ = train(table, targets[: len(y)], weights)
@@ -410,5 +423,5 @@ class IWAXClassifier(Detector):
 
 def _embedding(readout: Readout) -> Pooling:
     """Return what the shift check compares: the mean frame of the deepest layer that is read."""
-    layers = readout.layers
-    return Pooling((min(layers) if min(layers) < 0 else max(layers),), ("mean",))
+    depths = [*map(depth_of, readout.layers)]
+    return Pooling((OUTPUT if OUTPUT in depths else max(depths),), ("mean",))

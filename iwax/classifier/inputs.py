@@ -12,6 +12,7 @@ from iwax.audio import is_audio
 from iwax.extractor.features import FrameFeatures
 from iwax.extractor.frames import ArrayFrames, Frames, TableFrames
 from iwax.extractor.tables import ReadOutFrames, ReadOutTable
+from iwax.nn.frontend import OUTPUT, Geometry
 
 
 def as_frames(X: Any) -> Frames:
@@ -33,7 +34,9 @@ def as_frames(X: Any) -> Frames:
             "X must have shape (n_clips, n_channels) or (n_clips, n_frames, n_channels), "
             f"got {values.shape}."
         )
-    return TableFrames(values) if values.ndim == 2 else ArrayFrames(values[:, None])
+    if values.ndim == 2:
+        return TableFrames(values)
+    return ArrayFrames({OUTPUT: values}, Geometry(0, values.shape[2]))
 
 
 def view_of(frames: Frames) -> FrameFeatures | None:

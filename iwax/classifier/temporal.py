@@ -1,5 +1,6 @@
 """The temporal analysis: when in the clip the most telling channels tell the classes apart."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from iwax._utils import progress, tenths
 from iwax.classifier.holdout import Holdout, Probe, Train, rank_columns
 from iwax.extractor.frames import Frames, UnavailableError
 from iwax.extractor.readout import Readout, name_channel
+from iwax.nn.frontend import Layer
 
 N_CHANNELS = 3
 MIN_SPLIT_GAIN = 8.0  # by chance alone, a given split gains this much about once in 200 tries
@@ -31,14 +33,14 @@ ATTRIBUTES = (
 class _Trajectories:
     """Some channels over time, each of its own layer."""
 
-    channels: list[tuple[int, int]]
+    channels: list[tuple[Layer, int]]
 
     @property
-    def layers(self) -> tuple[int, ...]:
+    def layers(self) -> tuple[Layer, ...]:
         return tuple(dict.fromkeys(layer for layer, _ in self.channels))
 
-    def __call__(self, states: Tensor) -> Tensor:
-        columns = [states[:, self.layers.index(layer), :, c] for layer, c in self.channels]
+    def __call__(self, states: Sequence[Tensor]) -> Tensor:
+        columns = [states[self.layers.index(layer)][:, :, c] for layer, c in self.channels]
         return torch.stack(columns, 1)
 
 
@@ -53,8 +55,9 @@ def analyze_time(
     if frames.times is None:
         raise UnavailableError("X has no time axis. Fit on FrameFeatures or a 3-D array.")
     by_readout = [holdout.probe(table) for _, _, table in progress(tables, "Read-outs")]
-    columns = [readout.columns(frames.shape[2]) for _, readout, _ in tables]
-    votes = pd.concat(map(_vote, columns, by_readout)).groupby(["layer", "channel"])["vote"].sum()
+    columns = [readout.columns(frames.geometry) for _, readout, _ in tables]
+    ballots = pd.concat(map(_vote, columns, by_readout))
+    votes = ballots.groupby(["layer", "channel"], sort=False)["vote"].sum()
     channels = votes.index[rank_columns(votes.to_numpy(), N_CHANNELS)].tolist()
     if not channels:
         raise UnavailableError("the boosters made no splits. Fit on more, or more varied, clips.")
@@ -77,7 +80,7 @@ def analyze_time(
         "frame_times_": frames.times,
         "interval_importance_": np.array([interval.mean() for interval in tenths(importance)]),
         "top_channels_": np.array([channel for _, channel in channels]),
-        "top_layers_": np.array([layer for layer, _ in channels]),
+        "top_layers_": np.array([layer for layer, _ in channels], object),
         "trajectory_importance_": rows,
         "temporal_results_": pd.DataFrame(
             {"input": inputs, "eer": [probe.eer for probe in by_readout + by_channel]}

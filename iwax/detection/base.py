@@ -222,11 +222,11 @@ class Detector(Migrating, ClassifierMixin, BaseEstimator):
         )
         network = module.embed if isinstance(module, Scorer) else module
 
-        def reduce(outputs: Tensor) -> list[Tensor]:
-            return [module.head(outputs), outputs] if isinstance(module, Scorer) else [outputs]
+        def reduce(outputs: list[Tensor]) -> list[Tensor]:
+            return [module.head(outputs[0]), *outputs] if isinstance(module, Scorer) else outputs
 
         windows = inputs.windows(hop=hop or 1, first_only=hop is None, in_place=True)
-        engine = Engine(lambda dtype: network, settings)
+        engine = Engine(lambda dtype: lambda batch: [network(batch)], settings)
         with evaluating(module):
             for places, values in engine.run(inputs, windows, [inputs.apply_filters], reduce):
                 yield WindowScores(places, *(part[:, 0] for part in values))

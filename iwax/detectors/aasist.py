@@ -184,7 +184,7 @@ class AASISTDetector(NetworkDetector[GraphBackend]):
         view = None if at is None else FrameFeatures(as_audio(at), extractor)
         states = States(extractor, (extractor.front_end.backend_layer,), view)
         parts = nn.ModuleList([states, backend])
-        return Scorer(parts, lambda windows: backend.embed(states(windows)[:, 0]), head)
+        return Scorer(parts, lambda windows: backend.embed(states(windows)[0]), head)
 
     def _score_windows(self, audio: Audio, hop: int | None) -> Iterator[WindowScores]:
         if self.extractor_ is None:

@@ -1,10 +1,14 @@
 """What the cache keeps of each layer, and how a read is answered from that."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, product
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from iwax.audio import Audio
 from iwax.extractor.readout import (
@@ -13,13 +17,14 @@ from iwax.extractor.readout import (
     Pooling,
     Position,
     Reducer,
+    SideBySide,
     layers_of,
     reduce_all,
 )
 from iwax.inference.batches import Batch
 from iwax.inference.cache import CachedRead, Entry, Variant
 from iwax.inference.engine import Engine
-from iwax.nn.frontend import Forward
+from iwax.nn.frontend import Forward, Geometry, Layer
 
 # A layer's summary has a row for each of these, and is far smaller than its frames.
 _SUMMARY_ROWS: list[str | float] = [*STATISTICS, *POSITIONS]
@@ -32,69 +37,64 @@ def read_cached(
     hop: int | None,
     reducers: Sequence[Reducer],
     variants: Sequence[tuple[Forward, object]],
-    shape: tuple[int, int],
+    geometry: Geometry,
     *,
     keeps_frames: bool,
 ) -> Iterator[Batch]:
     """Act as the engine does, running only the windows that the cache lacks.
 
-    Each variant is a way to prepare windows, with its recipe. ``shape`` is one layer's frames'.
-    Unless ``keeps_frames``, frames are stored only if the summaries cannot answer.
+    Each variant is a way to prepare windows, with its recipe. Unless ``keeps_frames``, frames are
+    stored only if the summaries cannot answer.
     """
-    layers = layers_of(reducers)
+    layers, blocks = layers_of(reducers), [*map(_summary_blocks, reducers)]
     dtype = "float16" if engine.dtype == torch.float16 else "float32"
-    frames = [_frames_entry(layers, layer, shape, dtype) for layer in layers]
-    summaries = [_summary_entry(layers, layer, shape[1]) for layer in layers]
-    needs_frames = not all(map(_summary_rows, reducers))
+    frames, summaries = [], []
+    for index, layer in enumerate(layers):
+        width = geometry.count_channels(layer)
+        shapes = (geometry.n_frames, width), (len(_SUMMARY_ROWS), width)
+        frames.append(Entry(f"frames_{layer}", shapes[0], dtype, itemgetter(index)))
+        summaries.append(
+            Entry(f"summary_{layer}", shapes[1], "float32", partial(_summarize, index))
+        )
     # Frames go first, so that a kill cannot leave a summary without them.
-    entries = frames + summaries if needs_frames or keeps_frames else summaries
+    entries = summaries if all(blocks) and not keeps_frames else frames + summaries
     stored = [Variant(prepare, [recipe, _SUMMARY_ROWS], entries) for prepare, recipe in variants]
-    wanted = frames if needs_frames else summaries
+    wanted = summaries if all(blocks) else frames
     for places, values in CachedRead(folder, engine, audio, hop, layers, stored, wanted):
-        states = np.stack(values, 2)  # (batch, n_variants, n_layers, n_rows, n_channels)
-        if needs_frames:
-            yield Batch(places, _reduce_frames(engine, reducers, layers, states))
+        if all(blocks):
+            by_layer = dict(zip(layers, values, strict=True))
+            parts = [[by_layer[layer][:, :, row] for layer, row in own] for own in blocks]
+            yield Batch(places, [np.concatenate(columns, 2) for columns in parts])
         else:
-            yield Batch(places, [_from_summaries(r, layers, states) for r in reducers])
+            yield Batch(places, _reduce_frames(engine, reducers, layers, values))
 
 
-def _frames_entry(layers: tuple[int, ...], layer: int, shape: tuple[int, int], dtype: str) -> Entry:
-    return Entry(f"frames{layer:+}", shape, dtype, lambda states: states[:, layers.index(layer)])
+def _summarize(index: int, states: list[Tensor]) -> Tensor:
+    rows = [statistic(states[index]) for statistic in STATISTICS.values()]
+    return torch.stack(rows + [Position(at)([states[index]]) for at in POSITIONS], 1)
 
 
-def _summary_entry(layers: tuple[int, ...], layer: int, n_channels: int) -> Entry:
-    parts: list[Reducer] = [Pooling((layer,), tuple(STATISTICS))]
-    parts += [Position(position, (layer,)) for position in POSITIONS]
-    shape = len(_SUMMARY_ROWS), n_channels
-    return Entry(
-        f"summary{layer:+}",
-        shape,
-        "float32",
-        lambda states: torch.cat(reduce_all(parts, layers, states), 1).unflatten(1, shape),
-    )
-
-
-def _summary_rows(reducer: Reducer) -> list[int]:
-    """Return the rows of a summary that a reducer asks for, or none if it needs the frames."""
+def _summary_blocks(reducer: Reducer) -> list[tuple[Layer, int]]:
+    """Return the layers and summary rows of a reducer's columns, or none if it needs frames."""
+    if type(reducer) is SideBySide:
+        parts = [*map(_summary_blocks, reducer.parts)]
+        return [*chain(*parts)] if all(parts) else []
     if type(reducer) is Pooling:
-        return [_SUMMARY_ROWS.index(name) for name in reducer.statistics]
+        return [*product(reducer.layers, map(_SUMMARY_ROWS.index, reducer.statistics))]
     if type(reducer) is Position and reducer.position in POSITIONS:
-        return [_SUMMARY_ROWS.index(reducer.position)]
+        return [*product(reducer.layers, [_SUMMARY_ROWS.index(reducer.position)])]
     return []
-
-
-def _from_summaries(reducer: Reducer, layers: tuple[int, ...], summaries: np.ndarray) -> np.ndarray:
-    chosen = summaries[:, :, [layers.index(layer) for layer in reducer.layers]]
-    return chosen[:, :, :, _summary_rows(reducer)].reshape(*summaries.shape[:2], -1)
 
 
 @torch.no_grad()
 def _reduce_frames(
-    engine: Engine, reducers: Sequence[Reducer], layers: tuple[int, ...], frames: np.ndarray
+    engine: Engine, reducers: Sequence[Reducer], layers: Sequence[Layer], frames: list[np.ndarray]
 ) -> list[np.ndarray]:
-    states = torch.from_numpy(frames).flatten(0, 1).to(engine.device).float()
-    parts = [reduce_all(reducers, layers, part) for part in states.split(engine.batch_size)]
+    """Reduce each layer's frames, of shape (batch, n_variants, n_frames, n_channels)."""
+    states = [torch.from_numpy(f).flatten(0, 1).to(engine.device).float() for f in frames]
+    batches = zip(*(state.split(engine.batch_size) for state in states), strict=True)
+    parts = [reduce_all(reducers, layers, batch) for batch in batches]
     return [
-        torch.cat(values).cpu().unflatten(0, frames.shape[:2]).numpy()
+        torch.cat(values).cpu().unflatten(0, frames[0].shape[:2]).numpy()
         for values in zip(*parts, strict=True)
     ]

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from iwax.extractor.features import FrameFeatures
 from iwax.extractor.module import LazyFrontEnd
-from iwax.nn.frontend import VARIANCE_FLOOR, standardize
+from iwax.nn.frontend import VARIANCE_FLOOR, Layer, standardize
 
 
 class States(nn.Module):
@@ -16,7 +16,7 @@ class States(nn.Module):
     """
 
     def __init__(
-        self, extractor: LazyFrontEnd, layers: tuple[int, ...], at: FrameFeatures | None = None
+        self, extractor: LazyFrontEnd, layers: tuple[Layer, ...], at: FrameFeatures | None = None
     ) -> None:
         super().__init__()
         self.front_end, self.layers, self.at = extractor.front_end, layers, at
@@ -25,8 +25,8 @@ class States(nn.Module):
             variance, mean = torch.var_mean(torch.tensor(at.audio[0]), correction=0)
             self.moments = float(mean), float(variance + VARIANCE_FLOOR) ** 0.5
 
-    def forward(self, windows: Tensor) -> Tensor:
-        """Return states of shape (batch, len(layers), n_frames, n_channels)."""
+    def forward(self, windows: Tensor) -> list[Tensor]:
+        """Return each layer's frames, of shape (batch, n_frames, n_channels)."""
         if self.moments is not None:
             windows = (windows - self.moments[0]) / self.moments[1]
         elif self.standardizes:

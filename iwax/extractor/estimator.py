@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from sklearn.base import TransformerMixin
+from sklearn.base import TransformerMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -158,7 +158,7 @@ class W2V2Extractor(TransformerMixin, LazyFrontEnd):
         settings = self.finetune.resolved()
         device = self.front_end.device if self.is_loaded else resolve_device(self.device)
         # Tuning starts from the checkpoint, and a failed run leaves this extractor as it was.
-        start = W2V2Extractor(**self.get_params(deep=False) | {"finetune": None, "device": "cpu"})
+        start: W2V2Extractor = clone(self).set_params(device="cpu")
         start.front_end.check_tuning(settings)
         data = prepare_clips(X, y, groups, X_val, y_val, settings)
         system, self.history_ = fit_network(
@@ -195,7 +195,7 @@ class W2V2Extractor(TransformerMixin, LazyFrontEnd):
     @available_if(lambda self: self.readout is not None)
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         """Return the names of the read-out's columns, such as "layer 2 channel 7 std"."""
-        columns = as_readout(self.readout or 0).columns(self.front_end.geometry.n_channels)
+        columns = as_readout(self.readout or 0).columns(self.front_end.geometry)
         return np.array(name_columns(columns), object)
 
     def set_output(self, *, transform: str | None = None) -> Self:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
-from iwax._utils import check_dense_size, fits_budget, select_rows
+from iwax._utils import check_dense_size, select_rows
 from iwax.audio import WINDOW_SAMPLES, Audio, SincBandFilter, as_audio
 from iwax.extractor.caching import read_cached
 from iwax.extractor.frames import ArrayFrames, Frames, collect
@@ -19,14 +19,13 @@ from iwax.extractor.readout import (
     OfFrames,
     ReadoutLike,
     Reducer,
-    Unreduced,
     as_readout,
     layers_of,
     reduce_all,
 )
 from iwax.inference.batches import Batch
 from iwax.inference.engine import EngineSettings
-from iwax.nn.frontend import OUTPUT, Forward, standardize
+from iwax.nn.frontend import OUTPUT, Forward, Layer, depth_of, standardize
 
 Bands = tuple[SincBandFilter, ...]
 
@@ -108,8 +107,8 @@ class FrameFeatures(Frames):
         return view
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        for _, (states,) in self.read_windows([Unreduced((OUTPUT,))]):
-            yield from states[:, 0]
+        for _, (frames,) in self.read_windows([OfFrames()]):
+            yield from frames
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         check_dense_size(
@@ -206,11 +205,12 @@ class FrameFeatures(Frames):
         for places, values in self._run(reducers, hop, [self._bands]):
             yield Batch(places, [part[:, 0] for part in values])
 
-    def for_rereading(self, layers: tuple[int, ...]) -> Frames:
+    def for_rereading(self, layers: tuple[Layer, ...]) -> Frames:
         """Return these layers' frames in memory, unless they are too large or cached anyway."""
-        if self._cache_dir is not None or not fits_budget((len(layers), *self.shape)):
+        if self._cache_dir is not None or not self._fits_in_memory(layers):
             return self
-        return ArrayFrames(self.read_many([Unreduced(layers)])[0], layers, self.times)
+        states = self.read_many([OfFrames(layers=(layer,)) for layer in layers])
+        return ArrayFrames(dict(zip(layers, states, strict=True)), self.geometry)
 
     def with_cache(self, folder: str | os.PathLike[str]) -> Self:
         """Return the view that is cached in this folder, unless it has a cache already."""
@@ -248,9 +248,10 @@ class FrameFeatures(Frames):
         """Yield each reducer's values, of shape (batch, len(variants), ...)."""
         extractor, runner, audio = self.extractor, self.extractor.runner, self.audio
         layers, n_layers = layers_of(reducers), self.geometry.n_layers
-        if max(layers) > n_layers:
+        depths = [*map(depth_of, layers)]
+        if max(depths) > n_layers:
             raise ValueError(
-                f"The read-out asks for layer {max(layers)}, but the extractor has {n_layers}. "
+                f"The read-out asks for layer {max(depths)}, but the extractor has {n_layers}. "
                 "Raise n_layers, or read lower layers."
             )
         if (runner.version(), extractor.standardizes) != (self._version, self._standardizes):
@@ -263,7 +264,7 @@ class FrameFeatures(Frames):
         engine = runner.engine(self._version, EngineSettings(front_end.device, *settings))
         prepares = [partial(self._prepare, bands) for bands in variants]
         # The cache has no room for prompts, and no key for the code that an edit may hold.
-        if self._cache_dir is None or min(layers) < OUTPUT or front_end.edits():
+        if self._cache_dir is None or min(depths) < OUTPUT or front_end.edits():
             windows = audio.windows(hop=hop or 1, first_only=hop is None, in_place=True)
             reduce = partial(reduce_all, reducers, layers)
             return engine.run(audio, windows, prepares, reduce, layers)
@@ -276,7 +277,7 @@ class FrameFeatures(Frames):
             hop,
             reducers,
             list(zip(prepares, recipes, strict=True)),
-            self.shape[1:],
+            self.geometry,
             keeps_frames=not any(variants),
         )
 

@@ -11,7 +11,7 @@ from iwax._utils import fits_budget
 from iwax.audio import SAMPLE_RATE, Audio
 from iwax.extractor.readout import ReadoutLike, Reducer, reduce_all
 from iwax.inference.batches import Batch, whole_clips
-from iwax.nn.frontend import OUTPUT, Geometry
+from iwax.nn.frontend import Geometry, Layer
 
 _DENSE_BATCH_SIZE = 64
 
@@ -23,6 +23,8 @@ class UnavailableError(Exception):
 class Frames(ABC):
     """The frames of some clips."""
 
+    geometry: Geometry
+    """The sizes of the front-end, as far as they are known."""
     audio: Audio | None = None
     """The clips, if they are known."""
     times: np.ndarray | None = None
@@ -59,51 +61,49 @@ class Frames(ABC):
         """Return the read-out of each band, of shape (n_clips, n_bands, n_columns)."""
         raise UnavailableError("arrays have no audio to filter. Fit on FrameFeatures or audio.")
 
-    def for_rereading(self, layers: tuple[int, ...]) -> "Frames":
+    def for_rereading(self, layers: tuple[Layer, ...]) -> "Frames":
         """Return these layers' frames computed once and for all, if that saves time and fits."""
         return self
 
+    def _fits_in_memory(self, layers: tuple[Layer, ...]) -> bool:
+        return fits_budget((*self.shape[:2], sum(map(self.geometry.count_channels, layers))))
+
 
 class ArrayFrames(Frames):
-    """Frames in an array of shape (n_clips, len(layers), n_frames, n_channels)."""
+    """Some layers' frames, each in an array of shape (n_clips, n_frames, n_channels)."""
 
-    def __init__(
-        self,
-        states: np.ndarray,
-        layers: tuple[int, ...] = (OUTPUT,),
-        times: np.ndarray | None = None,
-    ) -> None:
-        self.states, self.layers = states, layers
-        n_frames, n_channels = states.shape[2:]
-        self.times = Geometry(0, n_channels).times(n_frames) if times is None else times
+    def __init__(self, states: dict[Layer, np.ndarray], geometry: Geometry) -> None:
+        self.states, self.geometry = states, geometry
+        self._n_clips, n_frames, _ = next(iter(states.values())).shape
+        self.times: np.ndarray = geometry.times(n_frames)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The numbers of clips, frames and channels."""
-        return len(self.states), *self.states.shape[2:]
+        return self._n_clips, len(self.times), self.geometry.n_channels
 
     def __getitem__(self, rows: np.ndarray) -> "ArrayFrames":
-        return ArrayFrames(self.states[rows], self.layers, self.times)
+        return ArrayFrames({layer: f[rows] for layer, f in self.states.items()}, self.geometry)
 
     def read_windows(self, reducers: Sequence[Reducer], hop: int | None = None) -> Iterator[Batch]:
         """Yield each reducer's values, with the same arithmetic as for lazy frames."""
         for reducer in reducers:
-            if not set(reducer.layers) <= set(self.layers):
+            if not set(reducer.layers) <= self.states.keys():
                 raise ValueError(
                     f"An array holds only the network's output, and {reducer!r} reads other "
                     "layers. Pass FrameFeatures or audio, or read layers=[-1]."
                 )
         for start in range(0, len(self), _DENSE_BATCH_SIZE):
-            states = torch.tensor(self.states[start : start + _DENSE_BATCH_SIZE])
-            values = [part.numpy().copy() for part in reduce_all(reducers, self.layers, states)]
-            yield Batch(whole_clips(range(start, start + len(states))), values)
+            states = [torch.tensor(f[start:][:_DENSE_BATCH_SIZE]) for f in self.states.values()]
+            values = [part.numpy() for part in reduce_all(reducers, list(self.states), states)]
+            yield Batch(whole_clips(range(start, start + len(states[0]))), values)
 
 
 class TableFrames(Frames):
     """Clips that were read out already: a table of shape (n_clips, n_columns)."""
 
     def __init__(self, table: np.ndarray) -> None:
-        self.table = table
+        self.table, self.geometry = table, Geometry(0, table.shape[1])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -123,7 +123,7 @@ class JoinedFrames(Frames):
 
     def __init__(self, first: Frames, second: Frames) -> None:
         self.parts = first, second
-        self.times, self.passband = first.times, first.passband
+        self.geometry, self.times, self.passband = first.geometry, first.times, first.passband
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -150,9 +150,9 @@ class JoinedFrames(Frames):
         """Return the read-out of each band, of shape (n_clips, n_bands, n_columns)."""
         return np.concatenate([part.read_bands(bands, readout) for part in self.parts])
 
-    def for_rereading(self, layers: tuple[int, ...]) -> Frames:
+    def for_rereading(self, layers: tuple[Layer, ...]) -> Frames:
         """Return both parts computed once and for all, if they fit together."""
-        if not fits_budget((len(layers), *self.shape)):
+        if not self._fits_in_memory(layers):
             return self
         return JoinedFrames(*(part.for_rereading(layers) for part in self.parts))
 

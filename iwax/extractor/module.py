@@ -108,7 +108,7 @@ class LazyFrontEnd(Migrating, BaseEstimator, nn.Module):
                 f"{waveforms.dtype} of shape {tuple(waveforms.shape)}. Or call transform."
             )
         waveforms = waveforms.to(next(front_end.parameters()).dtype)
-        return front_end(standardize(waveforms) if self.standardizes else waveforms)[:, 0]
+        return front_end(standardize(waveforms) if self.standardizes else waveforms)[0]
 
     def set_front_end(self, front_end: FrontEnd, device: torch.device | None = None) -> Self:
         """Use this front-end in place of the checkpoint's, on ``device`` or else its own."""

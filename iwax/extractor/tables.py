@@ -18,8 +18,8 @@ class ReadOutFrames(Frames):
 
     def __init__(self, view: FrameFeatures, readout: ReadoutLike) -> None:
         self.view, self.readout, self.audio = view, readout, view.audio
-        self.reducer = as_readout(readout)
-        n_columns = len(self.reducer.columns(view.shape[2]))
+        self.reducer, self.geometry = as_readout(readout), view.geometry
+        n_columns = len(self.reducer.columns(view.geometry))
         self.means = np.zeros((len(view), n_columns), np.float32)
         self.first_places = np.zeros(len(view), PLACE)
 

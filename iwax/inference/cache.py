@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import count, islice
 from pathlib import Path
@@ -22,7 +22,7 @@ from iwax.audio.waveform import Window
 from iwax.inference.batches import PLACE, Batch
 from iwax.inference.engine import Engine
 from iwax.inference.records import KEY_BYTES, Records
-from iwax.nn.frontend import Forward
+from iwax.nn.frontend import Forward, Layer
 
 _LAYOUT = 2  # rises with any change to the records or to how features are computed
 _READ_BATCH_SIZE = 64
@@ -36,7 +36,7 @@ class Entry(NamedTuple):
     name: str
     shape: tuple[int, ...]
     dtype: str
-    compute: Forward
+    compute: Callable[[list[Tensor]], Tensor]
     """From a batch of the network's states to these arrays."""
 
 
@@ -64,7 +64,7 @@ class CachedRead:
         engine: Engine,
         audio: Audio,
         hop: int | None,
-        layers: Sequence[int],
+        layers: Sequence[Layer],
         variants: Sequence[Variant],
         wanted: Sequence[Entry],
     ) -> None:
@@ -160,7 +160,7 @@ class CachedRead:
                 if any(store.label(key(window.row, window.start)) is None for store in stores):
                     yield window
 
-        def compute(states: Tensor) -> list[Tensor]:
+        def compute(states: list[Tensor]) -> list[Tensor]:
             return [e.compute(states).to(getattr(torch, e.dtype)) for e in entries.values()]
 
         prepares = [self.variants[n].prepare for n in lacking]

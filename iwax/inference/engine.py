@@ -21,7 +21,8 @@ _GPU_BATCH_SIZE = 128
 _MIN_READ_AHEAD = 8
 _WINDOWS_THAT_REPAY_COMPILING = 100_000
 
-Reduce = Callable[[Tensor], Sequence[Tensor]]
+Network = Callable[..., list[Tensor]]
+Reduce = Callable[[list[Tensor]], Sequence[Tensor]]
 
 
 class EngineSettings(NamedTuple):
@@ -57,7 +58,7 @@ class Engine:
     """
 
     def __init__(
-        self, make_copy: Callable[[torch.dtype], Callable[..., Tensor]], settings: EngineSettings
+        self, make_copy: Callable[[torch.dtype], Network], settings: EngineSettings
     ) -> None:
         self.make_copy = make_copy
         self.device, precision, batch_size, self.torch_compile, cpu_batch_size = settings
@@ -68,7 +69,7 @@ class Engine:
         gpu_batch_size = _GPU_BATCH_SIZE if isinstance(batch_size, str) else batch_size
         self.batch_size = gpu_batch_size if is_cuda else cpu_batch_size
         self._n_windows = 0
-        self._copies: dict[torch.dtype, Callable[..., Tensor]] = {}
+        self._copies: dict[torch.dtype, Network] = {}
         self._uploads = torch.cuda.Stream(self.device) if is_cuda else None
 
     def run(
@@ -174,8 +175,11 @@ class Engine:
             try:
                 states = self._copies[dtype](prepare(self._upload(batch)), *task.arguments)
                 # An overflow anywhere in the network reaches the output as NaN or infinity.
-                is_finite = states.reshape(len(batch), -1).sum(1, dtype=torch.float32).isfinite()
-                part = [*map(self._download, [*task.reduce(states.float()), is_finite])]
+                sums = [
+                    state.reshape(len(batch), -1).sum(1, dtype=torch.float32) for state in states
+                ]
+                reduced = task.reduce([state.float() for state in states])
+                part = [*map(self._download, [*reduced, torch.stack(sums).sum(0).isfinite()])]
             except torch.OutOfMemoryError as error:
                 if len(batch) == 1:
                     error.add_note("Not even one clip fits. Free the GPU, or set device='cpu'.")

@@ -1,15 +1,18 @@
 """The architecture that the wav2vec 2.0 family shares, as ``transformers`` builds it."""
 
 import json
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial, wraps
 from typing import Any
 
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, PreTrainedConfig, PreTrainedModel
 
-from iwax.nn.frontend import OUTPUT, Config, Forward, Geometry, stack_layers
+from iwax.nn.frontend import OUTPUT, Config, Forward, Geometry, Layer, depth_of
 
 FAMILY = ("wav2vec2", "wavlm", "hubert", "unispeech-sat", "data2vec-audio")
 
@@ -44,7 +47,8 @@ def measure(network: Any) -> Geometry:
     config, width, hop = network.config, 1, 1
     for kernel, stride in zip(config.conv_kernel, config.conv_stride, strict=True):
         width, hop = width + (kernel - 1) * hop, hop * stride
-    return Geometry(len(network.encoder.layers), config.hidden_size, width, hop)
+    n_layers = len(network.encoder.layers)
+    return Geometry(n_layers, config.hidden_size, width, hop, config.intermediate_size)
 
 
 def is_pre_norm(network: PreTrainedModel) -> bool:
@@ -56,28 +60,47 @@ def run_layers(
     hidden: Tensor,
     steps: Sequence[Forward],
     final_norm: Forward | None,
-    layers: Sequence[int],
+    layers: Sequence[Layer],
     prompts: Tensor | None = None,
     snapshot: Callable[[int, Tensor], Tensor] = lambda number, hidden: hidden,
-) -> Tensor:
-    """Run transformer layers as far as needed, and return what :meth:`FrontEnd.forward` does.
+) -> dict[Layer, Tensor]:
+    """Run transformer layers as far as ``layers`` need, and return the numbered ones' states.
 
     ``hidden`` is the first step's input. ``prompts`` are tokens to put before each step's frames.
     Steps that work in place pass ``snapshot``, to keep the state after a given number of them.
     """
-    n_frames, depth = hidden.shape[1], len(steps) if min(layers) < 0 else max(layers)
-    states = {}
+    n_frames, depths = hidden.shape[1], [*map(depth_of, layers)]
+    depth = len(steps) if min(depths) < 0 else max(depths)
+    states: dict[Layer, Tensor] = {}
     for number in range(depth + 1):
         if number and prompts is not None:
             hidden = torch.cat([prompts[number - 1].to(hidden.dtype), hidden[:, -n_frames:]], 1)
         if number:
             hidden = steps[number - 1](hidden)
-        if number in layers or number == depth:
+        if number in layers or number == len(steps):
             states[WITH_PROMPTS] = snapshot(number, hidden)
             states[number] = states[WITH_PROMPTS][:, -n_frames:]
     if OUTPUT in layers:
         states[OUTPUT] = states[depth] if final_norm is None else final_norm(states[depth])
-    return stack_layers([states[layer] for layer in layers])
+    return states
+
+
+@contextmanager
+def recording_feed_forward(network: Any, layers: Sequence[Layer]) -> Iterator[dict[Layer, Tensor]]:
+    """Yield a dict that this thread's forward pass fills with the "ff<k>" among ``layers``."""
+    activations: dict[Layer, Tensor] = {}
+    thread = threading.get_ident()
+
+    def record(layer: str, module: nn.Module, inputs: tuple[Tensor]) -> None:
+        if threading.get_ident() == thread:
+            activations[layer] = inputs[0]
+
+    with ExitStack() as hooks:
+        for layer in (layer for layer in layers if isinstance(layer, str)):
+            block = network.encoder.layers[depth_of(layer) - 1].feed_forward
+            hook = wraps(record)(partial(record, layer))  # known by its module as no edit
+            hooks.enter_context(block.output_dense.register_forward_pre_hook(hook))
+        yield activations
 
 
 def _make_config(fields: Config) -> PreTrainedConfig:

@@ -14,6 +14,10 @@ from iwax.audio import SAMPLE_RATE, WINDOW_SAMPLES
 from iwax.nn.structure import Structure, describe_structure
 from iwax.nn.weights import rebuild
 
+Layer = int | str
+"""0 is the first layer's input, k the k-th layer's output, and "ff<k>" the activations inside its
+feed-forward block."""
+
 OUTPUT = -1
 """The number that stands for a network's output, after any final layer norm."""
 
@@ -23,7 +27,7 @@ Config = dict[str, Any]
 """An architecture as JSON values. Its ``model_type`` names the class in ``FRONT_ENDS``."""
 
 Forward = Callable[[Tensor], Tensor]
-StatesForward = Callable[[Tensor, Sequence[int]], Tensor]
+StatesForward = Callable[[Tensor, Sequence[Layer]], list[Tensor]]
 
 
 class Geometry(NamedTuple):
@@ -33,6 +37,11 @@ class Geometry(NamedTuple):
     n_channels: int
     frame_width: int = 400
     frame_hop: int = 320
+    n_feed_forward_channels: int = 0
+
+    def count_channels(self, layer: Layer) -> int:
+        """Return the number of channels in one layer's frames."""
+        return self.n_feed_forward_channels if isinstance(layer, str) else self.n_channels
 
     @property
     def n_frames(self) -> int:
@@ -87,19 +96,21 @@ class FrontEnd(nn.Module):
         """The numbers of layers and channels, and the frames' width and hop."""
         raise NotImplementedError
 
-    def forward(self, windows: Tensor, layers: Sequence[int] = (OUTPUT,)) -> Tensor:
+    def forward(self, windows: Tensor, layers: Sequence[Layer] = (OUTPUT,)) -> list[Tensor]:
         """Return the frames of some layers, differentiably.
 
         Parameters
         ----------
         windows : Tensor of shape (batch, n_samples)
             Audio at 16 kHz.
-        layers : sequence of int, default=(-1,)
+        layers : sequence of int or str, default=(-1,)
             0 is the first layer's input, k the k-th layer's output, and -1 the network's output.
+            "ff<k>" is the activations inside the k-th layer's feed-forward block.
 
         Returns
         -------
-        states : Tensor of shape (batch, len(layers), n_frames, n_channels)
+        states : list of Tensors of shape (batch, n_frames, n_channels)
+            One for each of ``layers``.
         """
         raise NotImplementedError
 
@@ -155,7 +166,7 @@ class Tunable(nn.Module):
 
     def forward(self, windows: Tensor) -> Tensor:
         """Return frames of shape (batch, n_frames, n_channels)."""
-        return self.front_end(windows, [self.front_end.backend_layer])[:, 0]
+        return self.front_end(windows, [self.front_end.backend_layer])[0]
 
     def finish(self) -> FrontEnd:
         """Return the tuned front-end, in eval mode."""
@@ -167,9 +178,9 @@ def standardize(waveforms: Tensor) -> Tensor:
     return nn.functional.layer_norm(waveforms, waveforms.shape[-1:], eps=VARIANCE_FLOOR)
 
 
-def stack_layers(states: Sequence[Tensor]) -> Tensor:
-    """Put layers side by side on axis 1, without copying a lone one."""
-    return states[0][:, None] if len(states) == 1 else torch.stack(list(states), 1)
+def depth_of(layer: Layer) -> int:
+    """Return the number in a layer's name."""
+    return int(layer.removeprefix("ff")) if isinstance(layer, str) else layer
 
 
 @lru_cache(maxsize=16)

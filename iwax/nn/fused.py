@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedConfig
 
 from iwax.nn.backbone import is_pre_norm, measure, run_layers
-from iwax.nn.frontend import OUTPUT, Forward, StatesForward
+from iwax.nn.frontend import OUTPUT, Forward, Layer, StatesForward
 from iwax.nn.norms import Norm
 from iwax.nn.replay import Replayed
 
@@ -44,7 +44,7 @@ def inference_pass(
 def frozen_stem(network: Any, dtype: torch.dtype, n_layers: int) -> Forward:
     """Return the fused pass from float32 windows to the output of the first ``n_layers``."""
     fused = _Fused(network, dtype, n_layers)
-    return lambda windows: fused(windows, [n_layers])[:, 0]
+    return lambda windows: fused(windows, [n_layers])[0]
 
 
 class _Fused:
@@ -63,14 +63,20 @@ class _Fused:
             self.layers.append(fused)
             self.deferred_biases.append(fused.deferred_bias)
 
-    def __call__(self, windows: Tensor, layers: Sequence[int] = (OUTPUT,)) -> Tensor:
+    def __call__(self, windows: Tensor, layers: Sequence[Layer] = (OUTPUT,)) -> list[Tensor]:
         hidden = windows
         for step in self.stem:
             hidden = step(hidden)
         prompts = None if self.prompts is None else self.prompts(len(hidden))
-        return run_layers(
-            hidden.contiguous(), self.layers, self.final_norm, layers, prompts, self._snapshot
+        wanted: dict[Layer, list[Tensor]] = {
+            layer: [] for layer in layers if isinstance(layer, str)
+        }
+        steps = [partial(step, wanted.get(f"ff{k}")) for k, step in enumerate(self.layers, 1)]
+        states = run_layers(
+            hidden.contiguous(), steps, self.final_norm, layers, prompts, self._snapshot
         )
+        states |= {layer: values[:, -hidden.shape[1] :] for layer, (values,) in wanted.items()}
+        return [states[layer] for layer in layers]
 
     def _snapshot(self, n_layers: int, hidden: Tensor) -> Tensor:
         bias = self.deferred_biases[n_layers]
@@ -260,10 +266,13 @@ class _Layer:
         self.deferred_bias: Tensor | None = bias if defers else None
         self.added_bias: Tensor | None = None if defers else bias
 
-    def __call__(self, hidden: Tensor) -> Tensor:
+    def __call__(self, feed_forward_record: list[Tensor] | None, hidden: Tensor) -> Tensor:
         for norm, body, product in self.blocks:
-            product.accumulate(hidden, body(norm(hidden) if self.pre_norm else hidden))
+            inner = body(norm(hidden) if self.pre_norm else hidden)
+            product.accumulate(hidden, inner)
             hidden = hidden if self.pre_norm else norm(hidden)
+        if feed_forward_record is not None:
+            feed_forward_record.append(inner)
         return hidden if self.added_bias is None else hidden.add_(self.added_bias)
 
 

@@ -18,7 +18,7 @@ _Shapes = tuple[torch.Size, ...]
 class _Recording(NamedTuple):
     graph: torch.cuda.CUDAGraph
     inputs: list[Tensor]
-    output: Tensor
+    outputs: list[Tensor]
 
 
 class Replayed:
@@ -27,14 +27,14 @@ class Replayed:
     A shape that cannot be recorded goes on running eagerly, with the same results.
     """
 
-    def __init__(self, function: Callable[..., Tensor], device: torch.device) -> None:
+    def __init__(self, function: Callable[..., list[Tensor]], device: torch.device) -> None:
         self.function, self.device = function, device
         self._calls: Counter[_Shapes] = Counter()
         self._recordings: dict[_Shapes, _Recording | None] = {}
         self._lock = threading.Lock()  # a graph has one set of buffers
         self._last_use: torch.cuda.Event | None = None
 
-    def __call__(self, *inputs: Tensor) -> Tensor:
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
         """Return what the function does."""
         if self.device.type != "cuda" or any(len(batch) > _MAX_BATCH_SIZE for batch in inputs):
             return self.function(*inputs)
@@ -63,17 +63,18 @@ class Replayed:
                 with torch.cuda.stream(stream):
                     self.function(*buffers)  # the libraries set up their workspaces for this stream
                     with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-                        output = self.function(*buffers)
+                        outputs = self.function(*buffers)
         except RuntimeError:  # if the fault is the function's own, the eager call raises it again
             return None
-        return _Recording(graph, buffers, output)
+        return _Recording(graph, buffers, outputs)
 
-    def _replay(self, recording: _Recording, inputs: tuple[Tensor, ...]) -> Tensor:
+    def _replay(self, recording: _Recording, inputs: tuple[Tensor, ...]) -> list[Tensor]:
         stream = torch.cuda.current_stream()
         if self._last_use is not None:
             stream.wait_event(self._last_use)
         for buffer, batch in zip(recording.inputs, inputs, strict=True):
             buffer.copy_(batch)
         recording.graph.replay()
-        output, self._last_use = recording.output.clone(), stream.record_event()
-        return output
+        outputs = [output.clone() for output in recording.outputs]
+        self._last_use = stream.record_event()
+        return outputs

@@ -28,10 +28,10 @@ def _describe(module: nn.Module) -> str:
         and name not in _TRAINING_ONLY
         and (isinstance(value, int | float | str | tuple) or name == "forward")
     }
-    # torch has no public list of hooks. Those of transformers only record the hidden states.
+    # torch has no public list of hooks. Those of transformers, and ours, only record states.
     hooks = [
         hook
         for hook in [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
-        if not str(hook.__module__).startswith("transformers.")
+        if not str(hook.__module__).startswith(("transformers.", "iwax."))
     ]
     return f"{type(module).__module__}.{type(module).__qualname__} {settings} {hooks}"

@@ -50,13 +50,14 @@ class TunableEncoder(Tunable):
         network = self.front_end.network
         if not fused.supports(network.config):
             return super().forward(windows)
+        layer = self.front_end.backend_layer
         return backbone.run_layers(
             self._run_stem(windows),
             network.encoder.layers[self.n_frozen :],
             network.encoder.layer_norm if backbone.is_pre_norm(network) else None,
-            [self.front_end.backend_layer],
+            [layer],
             self._prompts[0](len(windows)) if self._prompts else None,
-        )[:, 0]
+        )[layer]
 
     def finish(self) -> FrontEnd:
         """Return the tuned front-end, with any low-rank updates merged into its weights."""

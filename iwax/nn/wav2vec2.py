@@ -13,10 +13,10 @@ from iwax.nn.frontend import (
     Config,
     FrontEnd,
     Geometry,
+    Layer,
     StatesForward,
     Tunable,
     TuningSettings,
-    stack_layers,
 )
 from iwax.nn.prompts import WaveletPrompts
 from iwax.nn.tuning import TunableEncoder
@@ -63,17 +63,26 @@ class Wav2Vec2FrontEnd(FrontEnd):
         """The numbers of layers and channels, and the frames' width and hop."""
         return backbone.measure(self.network)
 
-    def forward(self, windows: Tensor, layers: Sequence[int] = (OUTPUT,)) -> Tensor:
-        """Run the model's own forward pass."""
-        outputs = self.network(windows, output_hidden_states=bool(max(layers) >= 0))
-        states = [*(outputs.hidden_states or ()), outputs.last_hidden_state]
-        return stack_layers([states[layer] for layer in layers])
+    def forward(self, windows: Tensor, layers: Sequence[Layer] = (OUTPUT,)) -> list[Tensor]:
+        """Run the ``transformers`` modules."""
+        with backbone.recording_feed_forward(self.network, layers) as activations:
+            states = self._run(windows, layers)
+        n_frames = states[OUTPUT].shape[1]  # prompts come before the frames
+        states |= {layer: values[:, -n_frames:] for layer, values in activations.items()}
+        return [states[layer] for layer in layers]
+
+    def _run(self, windows: Tensor, layers: Sequence[Layer]) -> dict[Layer, Tensor]:
+        outputs = self.network(windows, output_hidden_states=set(layers) != {OUTPUT})
+        return dict([*enumerate(outputs.hidden_states or ()), (OUTPUT, outputs.last_hidden_state)])
 
     def for_inference(self, dtype: torch.dtype) -> StatesForward:
         """Return the fused pass, unless it would leave out something that this network does."""
         if fused.supports(self.network.config) and not self.edits():
-            return fused.inference_pass(self.network, dtype)
+            return fused.inference_pass(self.network, dtype, self._prompts())
         return super().for_inference(dtype)
+
+    def _prompts(self) -> nn.Module | None:
+        return None
 
     def check_tuning(self, settings: TuningSettings) -> None:
         """Raise if this front-end cannot be tuned in this way."""
@@ -107,7 +116,7 @@ class PromptedFrontEnd(Wav2Vec2FrontEnd):
         network.prompts = WaveletPrompts(*sizes)
         return network
 
-    def forward(self, windows: Tensor, layers: Sequence[int] = (OUTPUT,)) -> Tensor:
+    def _run(self, windows: Tensor, layers: Sequence[Layer]) -> dict[Layer, Tensor]:
         """Run the model's parts in turn, since its own forward pass knows no prompts."""
         network, encoder = self.network, self.network.encoder
         hidden = network.feature_projection(network.feature_extractor(windows).mT)[0]
@@ -115,13 +124,10 @@ class PromptedFrontEnd(Wav2Vec2FrontEnd):
         final_norm = encoder.layer_norm if backbone.is_pre_norm(network) else None
         hidden = hidden if final_norm else encoder.layer_norm(hidden)
         prompts = network.prompts(len(hidden))
-        return backbone.run_layers(hidden, encoder.layers, final_norm, layers, prompts)
+        return backbone.run_layers(hidden, encoder.layers, final_norm, [*layers, OUTPUT], prompts)
 
-    def for_inference(self, dtype: torch.dtype) -> StatesForward:
-        """Return the fused pass with the prompts, where it applies."""
-        if fused.supports(self.network.config) and not self.edits():
-            return fused.inference_pass(self.network, dtype, self.network.prompts)
-        return super().for_inference(dtype)
+    def _prompts(self) -> nn.Module:
+        return self.network.prompts
 
 
 FRONT_ENDS: dict[str, type[FrontEnd]] = dict.fromkeys(backbone.FAMILY, Wav2Vec2FrontEnd)

@@ -88,12 +88,12 @@ class Watcher:
         places = [(parameter.data_ptr(), parameter.shape) for parameter in parameters]
         if places != self._sampler[0]:
             self._sampler = places, Replayed(partial(_sample, parameters), parameters[0].device)
-        sample = self._sampler[1]().cpu().numpy()
+        sample = self._sampler[1]()[0].cpu().numpy()
         return hashlib.sha256(sample.data).digest(), sum(p._version for p in parameters)
 
 
 @torch.no_grad()
-def _sample(parameters: list[torch.nn.Parameter]) -> torch.Tensor:
+def _sample(parameters: list[torch.nn.Parameter]) -> list[torch.Tensor]:
     parts = []
     for parameter in parameters:
         bits = parameter.float().reshape(-1).view(torch.int32)
@@ -101,7 +101,7 @@ def _sample(parameters: list[torch.nn.Parameter]) -> torch.Tensor:
             bits.sum(0, keepdim=True, dtype=torch.int32),
             bits[:: len(bits) // _SAMPLES_PER_TENSOR + 1],
         ]
-    return torch.cat(parts)
+    return [torch.cat(parts)]
 
 
 def digest(network: torch.nn.Module) -> str:

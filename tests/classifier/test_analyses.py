@@ -94,7 +94,7 @@ def test_pooled_columns_are_named_by_layer_and_channel(extractor, corpus, booste
     states = extractor.front_end(
         standardize(torch.tensor(Audio(corpus.paths[:1])[0])[None]), [best.layer]
     )
-    expected = getattr(np, best.statistic)(states[0, 0, :, best.channel].detach().numpy())
+    expected = getattr(np, best.statistic)(states[0][0, :, best.channel].detach().numpy())
     found = extractor.transform(corpus.paths[:1]).read_out(readout)[0, best.name]
     assert found == pytest.approx(expected, abs=1e-4)
     label = ChannelImportanceDisplay.from_estimator(model).ax_.get_yticklabels()[0].get_text()

@@ -60,7 +60,7 @@ def test_features_match_transformers(make_checkpoint, settings, device):
 
 @pytest.mark.parametrize("pre_norm", [False, True])
 @pytest.mark.parametrize("model_class", [transformers.Wav2Vec2Model, transformers.WavLMModel])
-@pytest.mark.parametrize("layers", [(0, 1, 2, 3, -1), (2, 0), (1,)])
+@pytest.mark.parametrize("layers", [(0, 1, 2, 3, -1), (2, "ff3", 0), ("ff1",)])
 def test_pooled_layers_match_transformers(make_checkpoint, model_class, pre_norm, layers):
     checkpoint = make_checkpoint(model_class, pre_norm=pre_norm, normalize=False)
     model, states = model_class.from_pretrained(checkpoint).eval(), []
@@ -69,12 +69,20 @@ def test_pooled_layers_match_transformers(make_checkpoint, model_class, pre_norm
         layer.register_forward_hook(
             lambda _, __, out: states.append(out[0] if type(out) is tuple else out)
         )
+    inner = {}
+    for k, layer in enumerate(model.encoder.layers, 1):
+        layer.feed_forward.intermediate_dense.register_forward_hook(
+            lambda _, __, out, k=k: inner.update({f"ff{k}": torch.nn.functional.gelu(out)})
+        )
     with torch.no_grad():
         states.append(model(torch.tensor(CLIPS)).last_hidden_state)
-    chosen = [states[layer].numpy() for layer in layers]
-    expected = np.hstack([v for s in chosen for v in (s.mean(1), s.std(1), np.log(s.std(1)))])
+    chosen = [(inner if layer in inner else states)[layer].numpy() for layer in layers]
+    deltas = [np.log(np.sqrt(np.mean(np.diff(s, axis=1) ** 2, 1))) for s in chosen]
+    moments = [v for s in chosen for v in (s.mean(1), s.std(1), np.log(s.std(1)))]
+    expected = np.hstack(moments + deltas)
     extractor = W2V2Extractor(checkpoint, n_layers=3, precision="float32")
-    found = extractor.transform(CLIPS).read_out(Pooling(layers, ("mean", "std", "log_std")))
+    readout = [Pooling(layers, ("mean", "std", "log_std")), Pooling(layers, "log_delta")]
+    found = extractor.transform(CLIPS).read_out(readout)
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 

@@ -9,9 +9,10 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import iwax
-from iwax import FineTune, IWAXClassifier, W2V2Extractor
+from iwax import FineTune, IWAXClassifier, Pooling, W2V2Extractor
 from iwax.audio import RawBoost
 from iwax.detectors import AASISTDetector
+from iwax.nn.frontend import standardize
 
 CHANGES = {
     "top_layers": r"encoder\.layers\.1\.",
@@ -54,6 +55,12 @@ def test_the_fast_path_and_the_time_axis_survive(tuned, forward_passes):
     assert np.abs(tuned.transform(clicked)[0] - frames[0]).sum(1).argmax() == 100
 
 
+def test_inner_layers_agree_on_both_passes(tuned):
+    readout = Pooling([0, 1, "ff2", -1], ["mean", "log_delta"])
+    expected = readout(tuned.front_end(standardize(WINDOWS), readout.layers)).detach()
+    np.testing.assert_allclose(tuned.transform(WINDOWS).read_out(readout), expected, atol=1e-3)
+
+
 def test_saved_and_pickled_models_score_the_same(tuned, corpus, tmp_path):
     paths = corpus.paths[20:24]
     expected = AASISTDetector.from_extractor(tuned).decision_function(paths)
@@ -78,7 +85,7 @@ def test_training_computes_what_the_stock_network_does(make_checkpoint, method, 
         torch.manual_seed(0)
         tunable = extractor.front_end.for_tuning(extractor.finetune).eval()
         front_end = tunable.front_end
-        frames = front_end(WINDOWS, [front_end.backend_layer])[:, 0]
+        frames = front_end(WINDOWS, [front_end.backend_layer])[0]
         torch.testing.assert_close(tunable(WINDOWS), frames, atol=1e-4, rtol=0)
 
         noisy = [

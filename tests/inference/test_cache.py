@@ -59,7 +59,10 @@ def test_every_kind_of_read_is_the_same_from_one_pass(cached, extractor, forward
 
 
 def test_pooled_layers_come_from_one_pass(cached, extractor, corpus, forward_passes):
-    readouts = [Pooling((0, 1, 2), ("mean", "log_std")), Pooling((2, 0), ("std", "mean"))]
+    readouts = [
+        [Pooling((0, 1, 2), "mean"), Pooling("ff1", "log_delta")],
+        Pooling((2, 0), ("std", "mean")),
+    ]
     expected = [extractor.transform(corpus.paths[:8]).read_out(r) for r in readouts]
     forward_passes.clear()
     for readout, values in zip(readouts, expected, strict=True):

@@ -23,8 +23,8 @@ def front_end(request, make_checkpoint):
 def run(front_end, clips, precision="float32", batch_size=8):
     engine = Engine(front_end.for_inference, EngineSettings(front_end.device, precision))
     engine.batch_size, audio = batch_size, Audio(clips)
-    batches = engine.run(audio, audio.windows(), [lambda x: x], lambda x: [x], [-1])
-    return np.concatenate([states[:, 0, 0] for _, (states,) in batches])
+    batches = engine.run(audio, audio.windows(), [lambda x: x], lambda x: x, [-1])
+    return np.concatenate([states[:, 0] for _, (states,) in batches])
 
 
 def test_batch_size_does_not_matter(front_end):

@@ -83,7 +83,7 @@ def test_wavelet_prompts(real_data, tmp_path):
     )
     extractor, network = detector.extractor_, detector.network_
     front_end = extractor.front_end
-    sequence = front_end(standardize(clips), [front_end.backend_layer])[:, 0]
+    sequence = front_end(standardize(clips), [front_end.backend_layer])[0]
     logits = network(sequence).flip(1)
     assert_matches(
         case,

@@ -41,8 +41,8 @@ class FakeCuda:
         return output
 
     def check(self, n_calls=6):
-        double = Replayed(self.double, torch.device("cuda", 0))
-        results = [double(torch.tensor([float(number)])) for number in range(n_calls)]
+        double = Replayed(lambda batch: [self.double(batch)], torch.device("cuda", 0))
+        results = [double(torch.tensor([float(number)]))[0] for number in range(n_calls)]
         assert torch.cat(results).tolist() == [*range(0, 2 * n_calls, 2)]
 
 
