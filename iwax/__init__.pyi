@@ -20,6 +20,7 @@ from .extractor import FrameFeatures as FrameFeatures
 from .extractor import Pooling as Pooling
 from .extractor import W2V2Extractor as W2V2Extractor
 from .persistence import load as load
+from .persistence import load_pretrained as load_pretrained
 from .persistence import save as save
 from .training import FineTune as FineTune
 from .training import Training as Training

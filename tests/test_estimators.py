@@ -129,7 +129,8 @@ def test_the_battery_covers_every_public_estimator():
         for name in module.__all__
         if inspect.isclass(getattr(module, name)) and hasattr(getattr(module, name), "fit")
     }
-    assert public == {name.partition("-")[0] for name in NAMES}
+    untrained = {"PublishedDetector"}  # it learns nothing, and has a battery of its own
+    assert public - untrained == {name.partition("-")[0] for name in NAMES}
 
 
 def test_a_clone_has_the_settings_and_nothing_learnt(case, fitted):

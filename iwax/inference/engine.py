@@ -1,14 +1,14 @@
 """Run windows through a network as fast as is safe on its device."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from iwax._utils import progress, read_ahead
+from iwax._utils import batch_by_size, progress, read_ahead
 from iwax.audio import WINDOW_SAMPLES, Audio
 from iwax.audio.waveform import Window
 from iwax.inference.batches import Batch, places_of
@@ -82,7 +82,8 @@ class Engine:
     ) -> Iterator[Batch]:
         """Yield ``reduce(network(prepare(windows), *arguments))`` for the windows of ``audio``.
 
-        Each of the values has shape (batch, len(prepares), ...).
+        Each of the values has shape (batch, len(prepares), ...). Windows may differ in length:
+        only neighbours of one length share a batch, so nothing is padded.
         """
         self._n_windows += len(audio) * len(prepares)
         task, batches = _Task(prepares, reduce, arguments), self._batches(windows, len(audio))
@@ -119,17 +120,19 @@ class Engine:
     def _batches(
         self, windows: Iterator[Window], n_clips: int
     ) -> Iterator[tuple[np.ndarray, Tensor | list]]:
-        size = max(self.batch_size, _MIN_READ_AHEAD)
+        n_samples = max(self.batch_size, _MIN_READ_AHEAD) * WINDOW_SAMPLES
+        runs = (run for _, run in groupby(windows, _length))
+        batches = (batch for run in runs for batch in batch_by_size(run, _length, n_samples))
         counting = {"total": n_clips, "unit": "clip"} if n_clips > 1 else {"unit": "window"}
         with progress(None, "Extracting", **counting) as bar:
-            while batch := list(islice(windows, size)):
+            for batch in batches:
                 samples = [window.samples for window in batch]
                 is_on_gpu = torch.is_tensor(samples[0])
                 yield places_of(batch), samples if is_on_gpu else self._pack(samples)
                 bar.update(batch[-1].row + 1 - bar.n if n_clips > 1 else len(batch))
 
     def _pack(self, windows: Sequence[np.ndarray]) -> Tensor:
-        shape, pinned = (len(windows), WINDOW_SAMPLES), self.device.type == "cuda"
+        shape, pinned = (len(windows), len(windows[0])), self.device.type == "cuda"
         packed = torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=pinned)
         np.stack(windows, out=packed.numpy())
         return packed
@@ -192,6 +195,10 @@ class Engine:
     def _download(self, values: Tensor) -> Tensor:
         # The copy also frees the frames that a slice would keep alive.
         return values.to("cpu", non_blocking=self._uploads is not None, copy=True)
+
+
+def _length(window: Window) -> int:
+    return len(window.samples)
 
 
 def _wait(job: _Job, n_prepares: int) -> tuple[list[np.ndarray], np.ndarray]:

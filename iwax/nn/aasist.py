@@ -1,4 +1,4 @@
-"""AASIST's three encoders, each on the one graph back-end."""
+"""AASIST's encoders, each on the one graph back-end."""
 
 from collections.abc import Mapping
 from itertools import pairwise
@@ -26,7 +26,7 @@ class _ResidualBlock(nn.Module):
         super().__init__()
         before, after = channels
         self.pool = pool
-        if before > 1:  # never applied, but every checkpoint and parameter count has it
+        if before > 1:  # AASIST never applies it, but every checkpoint has it
             self.bn1 = nn.BatchNorm2d(before)
         along_three = (kernel[0] - 2, kernel[1] - 2)
         self.conv1 = nn.Conv2d(before, after, kernel, padding=1)
@@ -40,15 +40,26 @@ class _ResidualBlock(nn.Module):
         )
 
     def forward(self, image: Tensor) -> Tensor:
-        change = self.conv2(F.selu(self.bn2(self.conv1(image)), inplace=True))
+        change = self.conv2(F.selu(self.bn2(self.conv1(self._activate(image))), inplace=True))
         image = change.add_(self.conv_downsample(image))
         return F.max_pool2d(image, self.pool) if self.pool else image
 
+    def _activate(self, image: Tensor) -> Tensor:
+        return image
+
+
+class _PreActivatedBlock(_ResidualBlock):
+    def _activate(self, image: Tensor) -> Tensor:
+        return F.selu(self.bn1(image)) if hasattr(self, "bn1") else image
+
 
 def _encoder(
-    channels: tuple[int, ...], kernel: tuple[int, int], pools: list[tuple[int, int] | None]
+    channels: tuple[int, ...],
+    kernel: tuple[int, int],
+    pools: list[tuple[int, int] | None],
+    block: type[_ResidualBlock] = _ResidualBlock,
 ) -> nn.Sequential:
-    blocks = map(_ResidualBlock, pairwise(channels), [kernel] * len(pools), pools)
+    blocks = map(block, pairwise(channels), [kernel] * len(pools), pools)
     return _channels_last(nn.Sequential(*map(nn.Sequential, blocks)))
 
 
@@ -100,21 +111,43 @@ class IWAXAASIST(GraphBackend):
 class ProjectedAASIST(GraphBackend):
     """The back-end of Tak et al., which first projects the frames to 128 channels."""
 
+    _block = _ResidualBlock
+
     def __init__(self, width: int) -> None:
         super().__init__(42, 64, (0.5, 0.5, 0.5))
         self.LL = nn.Linear(width, 128)
         self.first_bn, self.first_bn1 = nn.BatchNorm2d(1), nn.BatchNorm2d(64)
-        self.encoder = _encoder(_CHANNELS, (2, 3), [None] * 6)
+        self.encoder = _encoder(_CHANNELS, (2, 3), [None] * 6, self._block)
         self.attention = nn.Sequential(
             nn.Conv2d(64, 128, 1), nn.SELU(), nn.BatchNorm2d(128), nn.Conv2d(128, 64, 1)
         )
 
     def nodes(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Return attention-weighted sums of the encoded frames along each axis."""
-        image = F.selu(self.first_bn(F.max_pool2d(self.LL(inputs).mT[:, None], 3)))
+        image = F.selu(self.first_bn(F.max_pool2d(self._project(inputs).mT[:, None], 3)))
         image = F.selu(self.first_bn1(self.encoder(image)))
         logits = self.attention(image)
         return (image * logits.softmax(3)).sum(3), (image * logits.softmax(2)).sum(2)
+
+    def _project(self, frames: Tensor) -> Tensor:
+        return self.LL(frames)
+
+
+class SpectraAASIST(ProjectedAASIST):
+    """Spectra-AASIST's back-end, with a deeper projection, learnt positions and four branches."""
+
+    branches = "1234"
+    stacks_with_selu = False
+    _block = _PreActivatedBlock
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.second_projection = nn.Linear(128, 128)
+        self.pos_T = nn.Parameter(torch.randn(1, 400, 128))
+
+    def _project(self, frames: Tensor) -> Tensor:
+        projected = self.second_projection(F.selu(self.LL(frames)))
+        return (projected + self.pos_T[:, : frames.shape[1]]).abs()
 
 
 ENCODERS = {"iwax": IWAXAASIST, "projected": ProjectedAASIST}

@@ -26,11 +26,13 @@ _PLAIN: Config = {
     "layerdrop": 0.0,
     "add_adapter": False,
 }
+_OWN_FIELDS = ("variance_floor",)  # of the standardisation, where a checkpoint has its own
 
 
 def complete_config(fields: Config) -> Config:
     """Return every setting of an architecture, so that a later default cannot change it."""
-    return _architecture_fields(json.loads(_make_config(fields).to_json_string(use_diff=False)))
+    complete = _architecture_fields(json.loads(_make_config(fields).to_json_string(use_diff=False)))
+    return complete | {name: fields[name] for name in _OWN_FIELDS if name in fields}
 
 
 def empty_backbone(fields: Config) -> PreTrainedModel:

@@ -1,4 +1,4 @@
-"""A fast, inference-only forward pass over the weights of a ``Wav2Vec2Model``.
+"""A fast inference pass over the weights of a ``Wav2Vec2Model`` or ``HubertModel``.
 
 Activations stay (batch, time, channels) from the first convolution to the last layer, so
 nothing is transposed around a layer norm.
@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import PreTrainedConfig
 
+from iwax.audio import WINDOW_SAMPLES
 from iwax.nn.backbone import is_pre_norm, measure, run_layers
 from iwax.nn.frontend import OUTPUT, Forward, Layer, StatesForward
 from iwax.nn.norms import Norm
@@ -25,20 +26,31 @@ _TYPICAL_ROWS = 201  # oneDNN lays weights out for a number of rows: here, one w
 
 def supports(config: PreTrainedConfig) -> bool:
     """Tell whether the fused pass computes what an unedited model of this architecture does."""
+    is_plain_hubert = (
+        config.model_type == "hubert"
+        and config.feat_proj_layer_norm
+        and not config.conv_pos_batch_norm
+    )
     return (
-        config.model_type == "wav2vec2"
+        (config.model_type == "wav2vec2" or is_plain_hubert)
         and config.hidden_act == config.feat_extract_activation == "gelu"
-        and config.adapter_attn_dim is None
+        and getattr(config, "adapter_attn_dim", None) is None
     )
 
 
 def inference_pass(
     network: Any, dtype: torch.dtype, prompts: nn.Module | None = None
 ) -> StatesForward:
-    """Return the fused form of :meth:`FrontEnd.forward`, for float32 windows."""
+    """Return the fused form of :meth:`FrontEnd.forward`, for float32 audio of any length."""
     fused = _Fused(network, dtype, len(network.encoder.layers), prompts)
     replayed = cache(lambda layers: Replayed(partial(fused, layers=layers), network.device))
-    return lambda windows, layers: replayed(tuple(layers))(windows)
+
+    def run(windows: Tensor, layers: Sequence[Layer]) -> list[Tensor]:
+        if windows.shape[1] != WINDOW_SAMPLES:  # a graph for every length would fill a GPU
+            return fused(windows, layers)
+        return replayed(tuple(layers))(windows)
+
+    return run
 
 
 def frozen_stem(network: Any, dtype: torch.dtype, n_layers: int) -> Forward:
@@ -199,15 +211,18 @@ class _AddPosition:
     """The long grouped position convolution, as a product of spectra.
 
     The transforms are matrix products too, since FFTs of this length have no half precision.
+    They are made for one window's frames. Longer input goes through in overlapping blocks of that
+    size (overlap-save).
     """
 
     def __init__(self, conv: Any, dtype: torch.dtype, n_frames: int) -> None:
         weight = conv.weight.float()  # folds the weight norm
         self.groups, self.bias, taps = conv.groups, conv.bias.to(dtype), weight.shape[-1]
+        self.taps = taps
+        self.block_frames = n_frames = max(n_frames, 3 * taps // 2)
         # The circular convolution may wrap only into the zero padding.
         self.n_bins = 8 * math.ceil((n_frames + taps // 2 + 2) / 16)
         size = 2 * (self.n_bins - 1)
-        self.padding = -n_frames % 8
 
         def waves(start: int, stop: int) -> Tensor:
             """Return the cosine and sine of each bin, of shape (n_bins, 2, stop - start)."""
@@ -215,7 +230,7 @@ class _AddPosition:
             angles = turns.double() * (2 * math.pi / size)
             return torch.stack([angles.cos(), angles.sin()], 1).to(weight)
 
-        analysis = waves(0, n_frames + self.padding) / math.sqrt(size)
+        analysis = waves(0, n_frames + -n_frames % 8) / math.sqrt(size)
         synthesis = analysis[..., :n_frames].clone()
         synthesis[1:-1] *= 2  # these bins also stand for their mirror images
         self.analysis = analysis.flatten(0, 1).to(dtype)
@@ -228,16 +243,27 @@ class _AddPosition:
         self.spectrum = torch.cat(rows, -2).flatten(0, 1)
 
     def __call__(self, hidden: Tensor) -> Tensor:
-        batch, _, channels = hidden.shape
-        padded = F.pad(hidden, (0, 0, 0, self.padding))
+        batch, n_frames, channels = hidden.shape
+        if n_frames <= self.block_frames:
+            positions = self._convolve(hidden)
+        else:
+            step, before = self.block_frames - self.taps, self.taps // 2
+            padded = F.pad(hidden, (0, 0, before, self.taps - before + -n_frames % step))
+            blocks = padded.unfold(1, self.block_frames, step).mT.flatten(0, 1)
+            positions = self._convolve(blocks)[:, before : before + step]
+            positions = positions.reshape(batch, -1, channels)
+        return _gelu_(positions[:, :n_frames].contiguous()).add_(hidden)
+
+    def _convolve(self, hidden: Tensor) -> Tensor:
+        """Return a whole block of frames, from at most as many."""
+        batch, n_frames, channels = hidden.shape
+        padded = F.pad(hidden, (0, 0, 0, self.analysis.shape[1] - n_frames))
         bins = torch.bmm(self.analysis.expand(batch, -1, -1), padded)
         bins = bins.view(batch, self.n_bins, 2, self.groups, -1).permute(1, 3, 0, 2, 4)
         bins = torch.bmm(bins.reshape(len(self.spectrum), batch, -1), self.spectrum)
         bins = bins.view(self.n_bins, self.groups, batch, 2, -1).permute(2, 0, 3, 1, 4)
         synthesis = self.synthesis.expand(batch, -1, -1)
-        return _gelu_(torch.baddbmm(self.bias, synthesis, bins.reshape(batch, -1, channels))).add_(
-            hidden
-        )
+        return torch.baddbmm(self.bias, synthesis, bins.reshape(batch, -1, channels))
 
 
 class _Layer:

@@ -1,5 +1,7 @@
 """AASIST's graph back-end. Attribute names are those of the published checkpoints."""
 
+from functools import partial, reduce
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -12,9 +14,9 @@ def _attention_vector(width: int) -> nn.Parameter:
 class _NodeAttention(nn.Module):
     """What both kinds of attention do to the nodes of a complete graph."""
 
-    def __init__(self, width: int, out_width: int, temperature: float) -> None:
+    def __init__(self, width: int, out_width: int, temperature: float, selu: bool = True) -> None:
         super().__init__()
-        self.temperature = temperature
+        self.temperature, self.selu = temperature, selu
         self.att_proj = nn.Linear(width, out_width)
         self.proj_with_att = nn.Linear(width, out_width)
         self.proj_without_att = nn.Linear(width, out_width)
@@ -26,7 +28,8 @@ class _NodeAttention(nn.Module):
     def _update(self, nodes: Tensor, edge_scores: Tensor) -> Tensor:
         neighbours = (edge_scores / self.temperature).softmax(-1) @ nodes
         nodes = self.proj_with_att(neighbours) + self.proj_without_att(nodes)
-        return F.selu(self.bn(nodes.flatten(0, 1)).view_as(nodes))
+        nodes = self.bn(nodes.flatten(0, 1)).view_as(nodes)
+        return F.selu(nodes) if self.selu else nodes
 
 
 class GraphAttention(_NodeAttention):
@@ -45,8 +48,8 @@ class GraphAttention(_NodeAttention):
 class StackingAttention(_NodeAttention):
     """Attention among temporal and spectral nodes, which a master node listens to."""
 
-    def __init__(self, width: int, out_width: int) -> None:
-        super().__init__(width, out_width, temperature=100)
+    def __init__(self, width: int, out_width: int, *, selu: bool = True) -> None:
+        super().__init__(width, out_width, temperature=100, selu=selu)
         self.proj_type1, self.proj_type2 = nn.Linear(width, width), nn.Linear(width, width)
         self.att_weight11, self.att_weight12, self.att_weight22, self.att_weightM = (
             _attention_vector(out_width) for _ in range(4)
@@ -93,17 +96,21 @@ class GraphBackend(nn.Module):
     nodes, of the temporal ones, and of both between the stacking layers.
     """
 
+    branches = "12"
+    stacks_with_selu = True
+
     def __init__(self, n_spectral: int, width: int, ratios: tuple[float, float, float]) -> None:
         super().__init__()
         self.pos_S = nn.Parameter(torch.randn(1, n_spectral, width))
         self.GAT_layer_S, self.pool_S = GraphAttention(width, width), GraphPool(width, ratios[0])
         self.GAT_layer_T, self.pool_T = GraphAttention(width, width), GraphPool(width, ratios[1])
-        for branch in "12":
+        stacking = partial(StackingAttention, selu=self.stacks_with_selu)
+        for branch in self.branches:
             self.register_parameter(f"master{branch}", nn.Parameter(torch.randn(1, 1, width)))
-            self.add_module(f"HtrgGAT_layer_ST{branch}1", StackingAttention(width, 32))
+            self.add_module(f"HtrgGAT_layer_ST{branch}1", stacking(width, 32))
             self.add_module(f"pool_hS{branch}", GraphPool(32, ratios[2]))
             self.add_module(f"pool_hT{branch}", GraphPool(32, ratios[2]))
-            self.add_module(f"HtrgGAT_layer_ST{branch}2", StackingAttention(32, 32))
+            self.add_module(f"HtrgGAT_layer_ST{branch}2", stacking(32, 32))
         self.out_layer = nn.Linear(5 * 32, 2)
 
     def nodes(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -115,8 +122,10 @@ class GraphBackend(nn.Module):
         spectral, temporal = self.nodes(inputs)
         spectral = self.pool_S(self.GAT_layer_S(spectral.mT + self.pos_S))
         temporal = self.pool_T(self.GAT_layer_T(temporal.mT))
-        branches = (self._branch(branch, temporal, spectral) for branch in "12")
-        temporal, spectral, master = map(torch.maximum, *branches)
+        branches = (self._branch(branch, temporal, spectral) for branch in self.branches)
+        temporal, spectral, master = (
+            reduce(torch.maximum, versions) for versions in zip(*branches, strict=True)
+        )
         summaries = [(nodes.abs().amax(1), nodes.mean(1)) for nodes in (temporal, spectral)]
         return torch.cat([*summaries[0], *summaries[1], master[:, 0]], 1)
 

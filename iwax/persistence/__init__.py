@@ -3,5 +3,6 @@
 from iwax._migrations import FORMAT
 from iwax.persistence.codec import register
 from iwax.persistence.folder import load, save
+from iwax.persistence.pretrained import load_pretrained
 
-__all__ = ["FORMAT", "load", "register", "save"]
+__all__ = ["FORMAT", "load", "load_pretrained", "register", "save"]

@@ -25,7 +25,7 @@ from iwax._migrations import migrate
 from iwax.audio import AddNoise, RawBoost, Reverberate, SincBandFilter
 from iwax.calibration import LLRCalibrator
 from iwax.classifier import BOOSTERS, IWAXClassifier
-from iwax.detectors import AASISTDetector, SpectrogramDetector
+from iwax.detectors import AASISTDetector, PublishedDetector, SpectrogramDetector
 from iwax.extractor import Pooling, W2V2Extractor
 from iwax.extractor.readout import Position, SideBySide
 from iwax.metrics import Costs
@@ -47,7 +47,7 @@ _CLASSES = {
         *(AASISTDetector, LLRCalibrator, Training, FineTune, RawBoost, AddNoise, Reverberate),
         *(SpectrogramDetector, sasv.ResNetEmbedder, sasv.WavLMEmbedder, sasv.PrecomputedEmbedder),
         *(sasv.SpeakerVerifier, sasv.SASVGate, sasv.SASVCascade),
-        *(Pooling, Position, SideBySide),
+        *(PublishedDetector, Pooling, Position, SideBySide),
         *_SKLEARN_STEPS,
     ]
 }

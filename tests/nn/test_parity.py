@@ -2,20 +2,23 @@
 
 import json
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import transformers
 
-from iwax import FineTune, W2V2Extractor
+from iwax import FineTune, W2V2Extractor, load_pretrained
 from iwax.datasets import load_corpus
 from iwax.detectors import AASISTDetector
 from iwax.metrics import eer_scorer
 from iwax.nn.aasist import IWAXAASIST, ProjectedAASIST, RawAASIST, restore_aasist
 from iwax.nn.ecapa import ECAPA
-from iwax.nn.frontend import standardize
+from iwax.nn.frontend import Geometry, standardize
 from iwax.nn.prompts import haar
+from iwax.nn.published.families import FAMILIES
+from iwax.nn.published.names import rename
 from iwax.nn.wav2vec2 import Wav2Vec2FrontEnd
 from iwax.nn.weights import load_strictly
 from iwax.sasv import ResNetEmbedder
@@ -46,8 +49,12 @@ def read_case(real_data, name):
     case = json.loads((real_data / "parity" / f"{name}.json").read_text())
     keys = case["keys"] | case.get("backbone_keys", {})
     weights = {key: made_up(key, shape) for key, (shape, _) in keys.items()}
-    inputs = [case["input"]["scale"] * uniform(n, case["input"]["shape"]) for n in case["expected"]]
-    return case, weights, torch.tensor(np.array(inputs), dtype=torch.float32)
+    return case, weights, make_inputs(case, case["input"]["shape"])
+
+
+def make_inputs(case, shape):
+    inputs = [case["input"]["scale"] * uniform(name, shape) for name in case["expected"]]
+    return torch.tensor(np.array(inputs), dtype=torch.float32)
 
 
 def assert_matches(case, **outputs):
@@ -96,6 +103,54 @@ def test_wavelet_prompts(real_data, tmp_path):
     assert detector.decision_function(clips) == pytest.approx(
         logits.diff()[:, 0].tolist(), abs=1e-4
     )
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("antideepfake_group", "antideepfake_layer", "antideepfake_hubert"),
+        *("aasist_ssl_tak_tiny", "sls_tiny", "nes2net_x_tiny"),
+    ],
+)
+@torch.no_grad()
+def test_whole_published_detectors(real_data, name, tmp_path):
+    case, weights, _ = read_case(real_data, name)
+    torch.save({f"module.{key}": tensor for key, tensor in weights.items()}, tmp_path / "model.pth")
+    detector = load_pretrained(tmp_path / "model.pth", device="cpu")
+    assert case["wav2vec2_config"].items() <= detector.config_.items()
+    system, backend = detector.network_, detector.network_.backend
+    fused = system.front_end.for_inference(torch.float32)
+    for changes in [case["input"], *([case["other_length"]] if "other_length" in case else [])]:
+        clips = make_inputs(case, changes["shape"])
+        for run in (system.front_end, fused):
+            states = run(system.standardize(clips), system.layers)
+            embedding = backend.embed(*states)
+            outputs = {"embedding": embedding, "logits": backend.out_layer(embedding)}
+            if name.startswith("antideepfake"):
+                outputs |= {"first_frame": states[0][:, 0], "last_frame": states[0][:, -1]}
+            elif name == "sls_tiny":
+                outputs = {
+                    "layer_gates": backend.fc0(torch.stack(states, 1).mean(2)).sigmoid(),
+                    "mixture_mean_per_feature": backend.mix(*states).mean(1),
+                    "fc3": backend.out_layer[0](embedding),
+                    "logits": outputs["logits"].log_softmax(1),
+                }
+            assert_matches(case | changes, **outputs)
+        logits = np.array([one["logits"] for one in (case | changes)["expected"].values()])
+        assert detector.decision_function(clips) == pytest.approx(logits @ [1, -1], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "family"), [("nes2net_x", "Nes2Net-X"), ("spectra_aasist", "Spectra-AASIST")]
+)
+@torch.no_grad()
+def test_back_ends_at_their_published_size(real_data, name, family):
+    case, weights, frames = read_case(real_data, name)
+    backend = FAMILIES[family].make_backend(SimpleNamespace(geometry=Geometry(24, 1024))).eval()
+    names = {rename(name, FAMILIES[family].backend_names): name for name in backend.state_dict()}
+    load_strictly(backend, {names[name]: tensor for name, tensor in weights.items()})
+    embedding = backend.embed(frames)
+    assert_matches(case, embedding=embedding, logits=backend.out_layer(embedding))
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from iwax.nn.aasist import restore_aasist
 from iwax.nn.frontend import FrontEnd
-from iwax.nn.published.backbones import load_config, rename_published
-from iwax.nn.published.files import Weights, read_state_dict, take
+from iwax.nn.published.backbones import load_config
+from iwax.nn.published.files import Weights, naming, read_state_dict, take
+from iwax.nn.published.names import count_layers, rename_published
 from iwax.nn.wav2vec2 import Wav2Vec2FrontEnd
 
 _XLS_R = {
@@ -29,18 +30,22 @@ class Published(NamedTuple):
     front_end: FrontEnd | None
 
 
+def is_aasist(weights: Weights) -> bool:
+    """Tell whether these tensors include a graph back-end's."""
+    return any(name.endswith("pos_S") for name in weights)
+
+
 def read_aasist(path: str | os.PathLike[str], checkpoint: str | None) -> Published:
     """Load a file strictly. ``checkpoint`` gives the shape of a backbone that is not XLS-R."""
     path = Path(path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"{path} is not a file. Give the path of a .pth checkpoint.")
     weights = read_state_dict(path)
-    if not any(name.endswith("pos_S") for name in weights):
+    if not is_aasist(weights):
         raise ValueError(f"{path} is not the state dict of an AASIST network. Give one that is.")
     try:
-        return _split(weights, checkpoint)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        with naming(path):
+            return _split(weights, checkpoint)
     except KeyError as error:
         raise ValueError(f"{path} lacks the tensor {error}. Download or export it again.") from None
 
@@ -73,7 +78,9 @@ def _build_front_end(weights: Weights, checkpoint: str | None) -> FrontEnd:
         fields = _XLS_R | {"hidden_size": width, "intermediate_size": 4 * width}
     else:
         raise ValueError(
-            "its backbone is not XLS-R. Pass checkpoint=, the backbone's name or folder."
+            "its backbone is not XLS-R. Pass checkpoint=, the backbone's name or folder, to "
+            "AASISTDetector.from_checkpoint."
         )
-    layers = {name.split(".")[2] for name in weights if name.startswith("encoder.layers.")}
-    return Wav2Vec2FrontEnd.from_config(fields | {"num_hidden_layers": len(layers)}, weights)
+    return Wav2Vec2FrontEnd.from_config(
+        fields | {"num_hidden_layers": count_layers(weights)}, weights
+    )

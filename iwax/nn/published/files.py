@@ -1,6 +1,9 @@
 """Read files of tensors without running any code in them."""
 
 import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import safetensors.torch
@@ -18,6 +21,36 @@ _WEIGHT_FILES = (
     "model.safetensors.index.json",
     "pytorch_model.bin.index.json",
 )
+# What the hub's copies of XLSR-AASIST, SLS, Nes2Net-X and AASIST are called.
+_AUTHORS_FILES = ("LA_model.pth", "MMpaper_model.pth", "nes2net_x_DF1.65.pth", "AASIST.pth")
+_SUFFIXES = {".safetensors", ".pth", ".pt", ".ckpt"}
+
+
+def open_source(
+    source: str | os.PathLike[str], revision: str | None = None
+) -> tuple[Repository, Path | None]:
+    """Return the repository or folder that a name stands for, and the file if it names one."""
+    path = Path(source).expanduser()
+    if path.is_file():
+        return Repository(path.parent), path
+    if path.suffix in _SUFFIXES and not path.is_dir():
+        raise FileNotFoundError(f"{source} is not a file. Give the path of a checkpoint.")
+    return Repository(source, revision), None
+
+
+def find_weights(repository: Repository, *preferred: str) -> Path:
+    """Return the first of ``preferred`` that is there, or else the file or index of weights."""
+    if not repository.is_local:
+        return repository.require(*preferred, *_WEIGHT_FILES, *_AUTHORS_FILES)
+    if file := repository.find(*preferred, *_WEIGHT_FILES):
+        return file
+    files = sorted(f for f in repository.folder.glob("[!.]*") if f.suffix.lower() in _SUFFIXES)
+    if len(files) > 1:
+        raise ValueError(
+            f"{repository.name} holds {len(files)} checkpoints, such as {files[0].name} and "
+            f"{files[1].name}. Give the path of one."
+        )
+    return files[0] if files else repository.require(*preferred, *_WEIGHT_FILES)
 
 
 def read_state_dict(file: Path) -> Weights:
@@ -37,10 +70,9 @@ def read_state_dict(file: Path) -> Weights:
     return {str(name).removeprefix("module."): tensor for name, tensor in saved.items()}
 
 
-def read_weights(repository: Repository) -> Weights:
-    """Return the tensors that ``save_pretrained`` wrote, from one file or from its shards."""
-    file = repository.require(*_WEIGHT_FILES)
-    if file.suffix != ".json":
+def read_weights(repository: Repository, file: Path) -> Weights:
+    """Return the tensors of one of a repository's files, or of the shards that it lists."""
+    if not file.name.endswith(".index.json"):
         return read_state_dict(file)
     weights: Weights = {}
     for shard in sorted(set(read_json(file)["weight_map"].values())):
@@ -54,6 +86,15 @@ def read_json(file: Path) -> dict:
         return dict(json.loads(file.read_bytes()))
     except (ValueError, TypeError) as error:
         raise ValueError(f"{file} is damaged ({error}). Download it again.") from error
+
+
+@contextmanager
+def naming(source: str | os.PathLike[str]) -> Iterator[None]:
+    """Say which checkpoint a ``ValueError`` is about."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from None
 
 
 def take(weights: Weights, prefix: str) -> Weights:

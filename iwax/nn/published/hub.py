@@ -32,7 +32,7 @@ class Repository:
                 unreachable = error
         if unreachable:
             raise ConnectionError(
-                f"The Hugging Face hub cannot be reached, or does not give out {names[0]} of "
+                f"The Hugging Face hub cannot be reached, or does not give out the files of "
                 f"{self.name}, and no copy is cached. Check the name, the connection and "
                 "HF_HUB_OFFLINE, or download the model elsewhere and give its folder."
             ) from unreachable
@@ -50,6 +50,9 @@ class Repository:
         try:
             file = Path(huggingface_hub.hf_hub_download(self.name, name, revision=self.revision))
         except LocalEntryNotFoundError:
+            # The cache also remembers which files the hub said it does not have.
+            if huggingface_hub.try_to_load_from_cache(self.name, name, revision=self.revision):
+                return None
             raise
         except EntryNotFoundError:
             return None

@@ -7,9 +7,10 @@ from typing import Any
 
 from iwax.nn.backbone import complete_config
 from iwax.nn.ecapa import BLOCK_PARTS
-from iwax.nn.published.backbones import load_config, rename_published
+from iwax.nn.published.backbones import load_config
 from iwax.nn.published.files import Weights, read_state_dict, take
 from iwax.nn.published.hub import Repository
+from iwax.nn.published.names import rename_published
 
 _FILE_NAMES = ("avg_model.pt", "avg_model")
 _CLASSIFIERS = ("projection.", "loss_calculator.")
