@@ -19,6 +19,7 @@ from .detection import ShiftWarning as ShiftWarning
 from .extractor import FrameFeatures as FrameFeatures
 from .extractor import Pooling as Pooling
 from .extractor import W2V2Extractor as W2V2Extractor
+from .persistence import export_onnx as export_onnx
 from .persistence import load as load
 from .persistence import load_pretrained as load_pretrained
 from .persistence import save as save

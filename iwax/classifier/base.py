@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from torch import nn
 
 _MIN_DEPARTURE = 0.3  # in standard deviations: nearer the average, a column's slope is noise
 
@@ -47,3 +48,19 @@ class Booster(ABC):
         departure = row - mean
         spread = departure**2 + (_MIN_DEPARTURE * deviation) ** 2
         return self.contributions(row[None])[0, :-1] * departure / np.where(spread > 0, spread, 1)
+
+    def as_module(self, rounding: np.ndarray | float = 0) -> nn.Module:
+        """Return :meth:`log_odds` as a torch module. Only a head that has one can be exported.
+
+        Parameters
+        ----------
+        rounding : float or ndarray of shape (n_columns,), default=0
+            The most that another runtime's rounding moves each column. It matters only to a head
+            that has steps exactly at training rows' values, and must keep those rows on their side.
+
+        Returns
+        -------
+        module : torch.nn.Module
+            From a float32 table of shape (n_rows, n_columns) to log-odds of shape (n_rows,).
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define as_module.")

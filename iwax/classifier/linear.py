@@ -5,8 +5,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import safetensors.numpy
+import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
+from torch import Tensor, nn
 
 from iwax.classifier.base import Booster
 
@@ -41,6 +43,10 @@ class Linear(Booster):
         """Return the coefficients."""
         return self.coefficients
 
+    def as_module(self, rounding: np.ndarray | float = 0) -> nn.Module:
+        """Return the same function as a torch module."""
+        return _LinearModule(self)
+
     def importance(self, kind: str) -> np.ndarray:
         """Return the variance of each column's term over the training rows."""
         return (self.coefficients * self.deviation) ** 2
@@ -53,3 +59,16 @@ class Linear(Booster):
     def from_bytes(cls, data: bytes) -> Self:
         """Read what :meth:`to_bytes` wrote."""
         return cls(**safetensors.numpy.load(data))
+
+
+class _LinearModule(nn.Module):
+    def __init__(self, head: Linear) -> None:
+        super().__init__()
+        self.coefficients, self.mean, self.intercept = (
+            nn.Buffer(torch.tensor(values, dtype=torch.float32))
+            for values in (head.coefficients, head.mean, head.intercept)
+        )
+
+    def forward(self, table: Tensor) -> Tensor:
+        # Folding the mean into the intercept would leave large terms to cancel in float32.
+        return ((table - self.mean) * self.coefficients).sum(1) + self.intercept
