@@ -7,11 +7,11 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 from sklearn.base import ClassifierMixin
 from sklearn.linear_model import LogisticRegression
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
 from iwax._labels import spoof_sign
 from iwax._migrations import Migrating
-from iwax._steps import Calibrator, log_odds_of, sign_of, spoof_label_of
+from iwax._steps import Calibrator, final_estimator, log_odds_of, sign_of, spoof_label_of
 from iwax._utils import check_scores, restoring_on_failure
 from iwax.metrics.costs import Costs, as_costs
 from iwax.metrics.countermeasure import scores_of
@@ -96,6 +96,9 @@ class LLRCalibrator(Migrating, ClassifierMixin, Calibrator):
         with restoring_on_failure(self):
             self.reads_log_odds_ = True
             scores = self._scores(X)
+            check_consistent_length(scores, y)
+            has_speech = ~self._lack_speech(scores)
+            scores, y = scores[has_speech], np.asarray(y)[has_speech]
             is_bonafide, oriented = orient(y, scores, pos_label, spoof_label_of(self))
             if oriented[is_bonafide].mean() <= oriented[~is_bonafide].mean():
                 raise ValueError(
@@ -113,9 +116,13 @@ class LLRCalibrator(Migrating, ClassifierMixin, Calibrator):
         return -sign_of(self) * as_costs(self.costs).threshold
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Return natural-log likelihood ratios for ``classes_[1]``, of shape (n_clips,)."""
+        """Return natural-log likelihood ratios for ``classes_[1]``, of shape (n_clips,).
+
+        A clip in which the detector finds no speech gets 0.
+        """
         check_is_fitted(self)
-        return self.slope_ * self._scores(X) + self.offset_
+        scores = self._scores(X)
+        return np.where(self._lack_speech(scores), 0, self.slope_ * scores + self.offset_)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return posteriors under the prior in ``costs``, of shape (n_clips, 2)."""
@@ -125,8 +132,12 @@ class LLRCalibrator(Migrating, ClassifierMixin, Calibrator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the decision of least expected cost for each clip, of shape (n_clips,)."""
-        is_second = self.decision_function(X) > self.threshold_
-        return self.classes_[is_second.astype(int)]
+        ratios, sign = self.decision_function(X), sign_of(self)
+        is_spoof = (sign * ratios > sign * self.threshold_) & ~self._lack_speech(ratios)
+        return self.classes_[(is_spoof == (sign > 0)).astype(int)]
+
+    def _lack_speech(self, scores: np.ndarray) -> np.ndarray:
+        return (scores == 0) & getattr(final_estimator(self), "speech_only_", False)
 
     def _scores(self, X: Any) -> np.ndarray:
         if self.estimator is None:

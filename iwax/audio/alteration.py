@@ -10,13 +10,16 @@ from functools import cached_property
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from iwax._utils import check_count
+from iwax.audio.conditions import default_augmenters
 from iwax.audio.waveform import SAMPLE_RATE, join, regroup
 
 Augmenter = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+Augment = Literal["auto"] | Augmenter | Sequence[Augmenter] | None
 
 _PIECE_SAMPLES = 60 * SAMPLE_RATE
 _FILE_HEAD_BYTES = 2**14
@@ -72,6 +75,20 @@ class Alteration:
             return f"{type(value).__name__}({settings})"
         # Nothing tells what a user's code depends on, so its copies are shared with no other view.
         return self._identity
+
+
+def list_augmenters(augment: Augment) -> list[Augmenter]:
+    """Return what an estimator's ``augment`` stands for."""
+    if isinstance(augment, str) and augment == "auto":
+        return list(default_augmenters())
+    if augment is None or callable(augment):
+        return [] if augment is None else [augment]
+    is_list = isinstance(augment, Sequence) and all(map(callable, augment))
+    if isinstance(augment, str) or not is_list:
+        raise TypeError(
+            f"augment must be 'auto', None, a callable or a list of them, got {augment!r}."
+        )
+    return list(augment)
 
 
 def apply_augmenter(

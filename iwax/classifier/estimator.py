@@ -1,7 +1,7 @@
 """``IWAXClassifier``: a head, by default boosted trees, on a read-out of wav2vec 2.0 frames."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from numbers import Real
 from typing import Any, Literal, Self
@@ -22,14 +22,18 @@ from iwax._labels import check_two_classes, check_validation_labels
 from iwax._steps import groups_arguments
 from iwax._utils import check_count, check_option, choose_held_out, restoring_on_failure
 from iwax.audio import as_audio
+from iwax.audio.alteration import Augment, list_augmenters
 from iwax.classifier import bands as band_analysis
 from iwax.classifier import temporal
 from iwax.classifier.base import Booster
 from iwax.classifier.boosting import TREES
 from iwax.classifier.heads import BOOSTERS
-from iwax.classifier.holdout import Holdout
+from iwax.classifier.holdout import Holdout, hold_out_groups
 from iwax.classifier.inputs import as_frames, check_weights, take_rows, view_of
+from iwax.classifier.rows import TrainingRows
 from iwax.detection import Detector, WindowScores, shift
+from iwax.detection.assessment import fit_temperatures
+from iwax.detection.base import Windows
 from iwax.detection.linearized import Linearized
 from iwax.extractor import leakage
 from iwax.extractor.differentiable import States
@@ -60,17 +64,22 @@ class IWAXClassifier(Detector):
     readout : "mean", float, Pooling or a list of them, default="mean"
         What the head sees: the mean over frames, the frame at a relative position, or statistics
         of several layers. The paper uses 0.5, with a fine-tuned front-end.
+    augment : "auto", None, callable or list of callables, default="auto"
+        Given audio, the head also learns from an altered copy of each clip, or of a random 32 s of
+        a longer one. "auto" is :func:`~iwax.audio.default_augmenters`, so that silence, noise and
+        the channel are no evidence. None fits on first windows alone, as leaderboards do.
     bands : "auto", None or list of (low_hz, high_hz), default="auto"
         The bands to analyse. "auto" is 0 to 128 Hz and the octaves up to 8 kHz. Each costs a
         forward pass over ``band_clips``; None skips the analysis, as searches should.
     band_clips : int, default=400
         The most clips that the band analysis samples, held-out ones included.
-    windows : {"all", "first"}, default="all"
-        How to score a clip of over 64,600 samples: by the log-mean-exp of all its windows'
-        spoof log-odds, or by its start alone, as benchmarks do.
+    windows : {"all", "disjoint", "first"}, default="all"
+        How to score a clip. "all" combines the windows that hold speech, and they overlap by half.
+        "disjoint" combines every window, without overlap. "first" scores the first 64,600 samples
+        whatever they hold, as benchmarks do.
     spoof_label : label, default=None
         The spoof class. Words such as "spoof", "fake" and "bonafide" need none. With other
-        labels, combining windows raises until it is set.
+        labels, clips of over 4 s are refused until it is set.
     booster : {"xgboost", "lightgbm", "linear"}, default="xgboost"
         The head: boosted trees from either library, or logistic regression on standardised
         columns, which often holds up better on unseen sources. The next five are for trees.
@@ -138,6 +147,12 @@ class IWAXClassifier(Detector):
     shift_model_ : ndarray of shape (n_channels + 1, n_channels) or None
         For :meth:`shift_scores`: the centre of the training clips' mean frames, then a whitening
         matrix. The frames are those of the deepest layer that is read.
+    speech_only_ : bool
+        Whether the training clips were speech, so that windows without any do not count.
+    noise_shift_ : float
+        The shift score of pure noise, or 1 if that is less. Far nearer windows count as speech.
+    temperatures_ : ndarray of shape (2,)
+        How evenly a long clip's windows are weighed, with each of ``classes_`` as the spoof class.
     n_features_in_ : int
         The number of channels.
     off_limits_ : ndarray
@@ -161,9 +176,10 @@ class IWAXClassifier(Detector):
         extractor: Any = None,
         *,
         readout: ReadoutLike = "mean",
+        augment: Augment = "auto",
         bands: Literal["auto"] | Sequence[tuple[float, float]] | None = "auto",
         band_clips: int = 400,
-        windows: Literal["all", "first"] = "all",
+        windows: Windows = "all",
         spoof_label: Any = None,
         booster: str = "xgboost",
         n_estimators: int = 700,
@@ -178,6 +194,7 @@ class IWAXClassifier(Detector):
     ) -> None:
         self.extractor = extractor
         self.readout = readout
+        self.augment = augment
         self.bands = bands
         self.band_clips = band_clips
         self.windows = windows
@@ -203,7 +220,7 @@ class IWAXClassifier(Detector):
         y_val: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Fit the booster on each clip's first window, and run both analyses.
+        """Fit the head on each clip's first window and its altered copy, and run both analyses.
 
         Parameters
         ----------
@@ -219,7 +236,8 @@ class IWAXClassifier(Detector):
         y_val : array-like of shape (n_held_out,), default=None
             Their labels.
         groups : array-like of shape (n_clips,), default=None
-            Speakers, for an ``extractor`` that fine-tunes.
+            Speakers or sources. The analyses then hold out whole groups, and so does an
+            ``extractor`` that fine-tunes.
 
         Returns
         -------
@@ -305,27 +323,35 @@ class IWAXClassifier(Detector):
         tuned, self.off_limits_ = leakage.find_tuned(training)
         if X_val is None:
             frames = training
-            held_out = choose_held_out(targets, self.validation_fraction, rng, among=~tuned)
+            held_out = self._choose_held_out(targets, groups, rng, ~tuned)
             fitted = ~held_out
         else:
             validation = self._validation_frames(training, X_val)
             frames = JoinedFrames(training, validation)
             held_out = np.append(np.zeros(len(y), bool), ~leakage.find_tuned(validation)[0])
             fitted = np.arange(len(targets)) < len(y)
+            weights = None if weights is None else np.append(weights, np.ones(len(validation)))
+        train = partial(self._train, self.booster, seed)
+        holdout = Holdout(targets, weights, fitted, held_out, train, self.importance_type)
 
         readout = as_readout(self.readout_)
+        reducers = [readout, _embedding(readout)]
         voters = {str(self.readout_): readout}
         voters |= {str(at): Position(at, readout.layers) for at in POSITIONS}
-        kept_frames = frames.for_rereading(layers_of([readout, _embedding(readout)]))
-        *tables, embeddings = kept_frames.read_many([*voters.values(), _embedding(readout)])
-        table, train = tables[0][: len(y)], partial(self._train, self.booster, seed)
-        self.booster_ = train(table, targets[: len(y)], weights)
-        self.feature_importances_ = self.booster_.importance(self.importance_type)
-        self.readout_moments_ = np.stack([table.mean(0), table.std(0)])
-        self.shift_model_ = shift.fit_domain(embeddings[: len(y)], tuned)
+        kept_frames = frames.for_rereading(layers_of(reducers))
+        *tables, embeddings = kept_frames.read_many([*voters.values(), reducers[1]])
+        rows = TrainingRows.of_clips(tables[0][: len(y)], embeddings[: len(y)])
+        if (augmenters := list_augmenters(self.augment)) and (
+            training.audio or self.augment != "auto"
+        ):
+            rows = rows.with_copies(training, reducers, augmenters, seed)
+        self._fit_head(rows, holdout, tuned)
+        if training.audio is not None:
+            self._fit_voting(training, training.audio, saw_noise=bool(augmenters))
+            with suppress(UnavailableError):
+                scores = rows.fit_without_held_out(holdout).log_odds(tables[0][held_out])
+                self.temperatures_ = fit_temperatures(scores, targets[held_out])
 
-        weights = None if weights is None else np.resize(weights, len(targets))
-        holdout = Holdout(targets, weights, fitted, held_out, train, self.importance_type)
         self.unavailable_: dict[str, str] = {}
         with self._noting_why_not(temporal.ATTRIBUTES):
             trees = partial(self._train, self.booster if self.booster in TREES else "xgboost", seed)
@@ -336,11 +362,26 @@ class IWAXClassifier(Detector):
             if self.bands is None:
                 raise UnavailableError("bands=None skipped the analysis. Fit with bands='auto'.")
             edges = band_analysis.check_bands(self.bands)
-            rows = band_analysis.sample_clips(
+            clips = band_analysis.sample_clips(
                 holdout, self.band_clips, self.validation_fraction, rng
             )
-            sample = holdout.subset(rows), frames[rows], tables[0][rows]
+            sample = holdout.subset(clips), frames[clips], tables[0][clips]
             self.__dict__.update(band_analysis.analyze_bands(*sample, edges, readout))
+
+    def _fit_head(self, rows: TrainingRows, holdout: Holdout, tuned: np.ndarray) -> None:
+        targets, weights = holdout.targets[rows.origins], rows.weights(holdout.weights)
+        self.booster_ = holdout.train(rows.table, targets, weights)
+        self.feature_importances_ = self.booster_.importance(self.importance_type)
+        self.readout_moments_ = np.stack([rows.table.mean(0), rows.table.std(0)])
+        self.shift_model_ = shift.fit_domain(rows.embeddings, tuned[rows.origins], rows.origins)
+        self.speech_only_, self.noise_shift_, self.temperatures_ = False, 1.0, np.ones(2)
+
+    def _choose_held_out(
+        self, targets: np.ndarray, groups: Any, rng: np.random.Generator, among: np.ndarray
+    ) -> np.ndarray:
+        if groups is None:
+            return choose_held_out(targets, self.validation_fraction, rng, among)
+        return hold_out_groups(targets, np.ravel(groups), self.validation_fraction, rng, among)
 
     def _choose_readout(self, frames: Frames) -> ReadoutLike:
         if frames.readout is None:
@@ -402,6 +443,7 @@ class IWAXClassifier(Detector):
 
     def _check_params(self) -> None:
         as_readout(self.readout)
+        list_augmenters(self.augment)
         if self.bands is not None:
             band_analysis.check_bands(self.bands)
         check_option("booster", self.booster, BOOSTERS)

@@ -7,6 +7,9 @@ import numpy as np
 
 from iwax.audio import SAMPLE_RATE
 
+_TEMPERATURES = np.geomspace(1, 8, 13)
+_N_RECORDINGS, _LENGTHS = 2000, np.array([3, 10, 30, 100])  # in windows
+
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
@@ -15,7 +18,7 @@ class Assessment:
     Attributes
     ----------
     scores : ndarray of shape (n_clips,)
-        Each clip's log-odds.
+        Each clip's log-odds, or 0 if none of its windows counts.
     shift_scores : ndarray of shape (n_clips,) or None
         How unlike the training clips the windows that made each score are. Above 1 is unlike.
     places : structured ndarray of shape (n_windows,)
@@ -24,6 +27,8 @@ class Assessment:
         Each window's log-odds.
     window_shift_scores : ndarray of shape (n_windows,) or None
         Each window's distance from the training clips.
+    votes : ndarray of shape (n_windows,)
+        Whether each window counts. One without speech does not, if the model was fitted on speech.
     """
 
     scores: np.ndarray
@@ -31,21 +36,38 @@ class Assessment:
     places: np.ndarray
     window_scores: np.ndarray
     window_shift_scores: np.ndarray | None
+    votes: np.ndarray
 
     @classmethod
     def combine(
-        cls, places: np.ndarray, log_odds: np.ndarray, distances: np.ndarray | None, sign: int
+        cls,
+        places: np.ndarray,
+        log_odds: np.ndarray,
+        distances: np.ndarray | None,
+        sign: int,
+        votes: np.ndarray | None = None,
+        temperature: float = 1.0,
     ) -> Self:
-        """Give each clip the log-mean-exp of its windows' spoof log-odds, ``sign * log_odds``.
+        r"""Give each clip a soft maximum of its voters' spoof log-odds, ``s = sign * log_odds``.
 
-        A mean would hide a splice, and a maximum would flag every long recording.
+        It is :math:`T \log \operatorname{mean} \exp(s / T)`, for the temperature :math:`T`. A mean
+        would hide a spoofed passage, and a maximum would accuse every long recording.
         """
-        rows, evidence = places["row"], sign * log_odds
-        _, firsts, counts = np.unique(rows, return_index=True, return_counts=True)
+        rows, firsts = places["row"], np.unique(places["row"], return_index=True)[1]
+        votes = np.ones(len(rows), bool) if votes is None else votes
+        has_speech = np.logical_or.reduceat(votes, firsts)
+        counted = votes | ~has_speech[rows]  # a clip without voters still has a shift score
+        evidence = np.where(counted, sign * log_odds / temperature, -np.inf)
         totals = np.logaddexp.reduceat(evidence, firsts)
+        scores = sign * temperature * (totals - np.log(np.bincount(rows, counted)))
         shares = np.exp(evidence - totals[rows])
         shift = None if distances is None else np.bincount(rows, shares * distances)
-        return cls(sign * (totals - np.log(counts)), shift, places, log_odds, distances)
+        return cls(np.where(has_speech, scores, 0), shift, places, log_odds, distances, votes)
+
+    @property
+    def has_speech(self) -> np.ndarray:
+        """Whether any window of each clip counts, of shape (n_clips,)."""
+        return np.bincount(self.places["row"], self.votes) > 0
 
     @property
     def times(self) -> np.ndarray:
@@ -55,4 +77,26 @@ class Assessment:
     def rescaled(self, slope: float, offset: float) -> Self:
         """Return the same on another scale of log-odds."""
         scores, window_scores = (slope * s + offset for s in (self.scores, self.window_scores))
-        return replace(self, scores=scores, window_scores=window_scores)
+        return replace(
+            self, scores=np.where(self.has_speech, scores, 0), window_scores=window_scores
+        )
+
+
+def fit_temperatures(log_odds: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Return the temperature for ``classes_[0]`` as the spoof class, and then for ``classes_[1]``.
+
+    The arguments are of held-out clips. Each is the lowest temperature at which long recordings,
+    put together from the genuine ones at random, are accused no more often than single windows.
+    """
+    return np.array([_lowest_safe(-log_odds[targets]), _lowest_safe(log_odds[~targets])])
+
+
+def _lowest_safe(genuine: np.ndarray) -> float:
+    if not (genuine > 0).any():
+        return 1.0
+    draws = np.random.default_rng(0).choice(genuine, (_N_RECORDINGS, _LENGTHS[-1]))
+    for temperature in _TEMPERATURES:
+        totals = np.logaddexp.accumulate(draws / temperature, axis=1)[:, _LENGTHS - 1]
+        if (totals > np.log(_LENGTHS)).mean(axis=0).max() <= np.mean(genuine > 0):
+            break
+    return float(temperature)

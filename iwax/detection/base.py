@@ -1,7 +1,8 @@
 """``Detector``: what every estimator that scores windows of audio does with those scores."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple, Self
+from contextlib import suppress
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,18 +15,24 @@ from torch import Tensor, nn
 from iwax._labels import spoof_sign
 from iwax._migrations import Migrating
 from iwax._utils import check_option
-from iwax.audio import WINDOW_SAMPLES, Audio, as_audio
+from iwax.audio import WINDOW_SAMPLES, Audio, ColoredNoise, as_audio
 from iwax.detection import shift
 from iwax.detection.assessment import Assessment
+from iwax.detection.voting import find_voters, is_mostly_speech
 from iwax.extractor.frames import Frames
 from iwax.inference.engine import Engine, EngineSettings
 from iwax.nn.devices import evaluating
 from iwax.nn.frontend import Forward
 
-HOPS = {"all": WINDOW_SAMPLES, "first": None}
-"""For each value of ``windows``, the samples from one window to the next."""
+Windows = Literal["all", "disjoint", "first"]
+HOPS = {"all": WINDOW_SAMPLES // 2, "disjoint": WINDOW_SAMPLES, "first": None}
+"""For each value of ``windows``, the samples from one window to the next.
+
+With windows that overlap by half, any passage of up to 2 s lies wholly inside one.
+"""
 
 _GPU_BATCH_SIZE = 32
+_N_NOISE_PROBES = 8
 
 
 class WindowScores(NamedTuple):
@@ -77,6 +84,9 @@ class Detector(Migrating, ClassifierMixin, BaseEstimator):
 
     classes_: np.ndarray
     shift_model_: np.ndarray | None
+    speech_only_: bool
+    noise_shift_: float
+    temperatures_: np.ndarray
     windows: str = "all"
     spoof_label: Any = None
     attribution_methods: ClassVar[tuple[str, ...]] = ("path",)
@@ -110,6 +120,7 @@ class Detector(Migrating, ClassifierMixin, BaseEstimator):
         Returns
         -------
         scores : ndarray of shape (n_clips,)
+            0 for a clip without speech, if the detector was fitted on speech.
 
         Warns
         -----
@@ -124,8 +135,11 @@ class Detector(Migrating, ClassifierMixin, BaseEstimator):
         return expit(np.column_stack([-scores, scores]))
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the likelier label of each clip, of shape (n_clips,)."""
-        is_second = self.decision_function(X) > 0
+        """Return the likelier label of each clip, of shape (n_clips,). Even odds accuse nobody."""
+        scores = self.decision_function(X)
+        is_second = scores > 0
+        with suppress(ValueError):  # the labels may not say which is spoof
+            is_second |= (scores == 0) & (self._spoof_sign() < 0)
         return self.classes_[is_second.astype(int)]
 
     def assess(self, X: Any, *, hop: int | None = None, warn: bool = False) -> Assessment:
@@ -148,19 +162,23 @@ class Detector(Migrating, ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         check_option("windows", self.windows, HOPS)
         inputs, domain = self._prepare(X), getattr(self, "shift_model_", None)
-        batches, distances, sign = [], [], 1
-        for places, log_odds, embeddings in self._score_windows(inputs, hop or HOPS[self.windows]):
+        hop, audio, batches, sign = hop or HOPS[self.windows], _audio_of(inputs), [], 1
+        for places, log_odds, embeddings in self._score_windows(inputs, hop):
             if places["start"].any():  # only a clip of several windows needs to know
                 sign = self._spoof_sign()
-            batches.append((places, log_odds.astype(float)))
+            distances = None
             if domain is not None and embeddings is not None:
-                distances.append(shift.distances(domain, embeddings))
-        places, log_odds = map(np.concatenate, zip(*batches, strict=True))
-        order = np.lexsort([places["start"], places["row"]])
-        ordered = np.concatenate(distances)[order] if distances else None
-        assessment = Assessment.combine(places[order], log_odds[order], ordered, sign)
+                distances = shift.distances(domain, embeddings)
+            batches.append(WindowScores(places, log_odds.astype(float), distances))
+        places, log_odds, distances = _in_order(batches)
+        votes, temperature = np.ones(len(places), bool), 1.0
+        if self.windows == "all":
+            temperature = getattr(self, "temperatures_", np.ones(2))[max(0, sign)]
+            if getattr(self, "speech_only_", False) and audio is not None and hop is not None:
+                votes = find_voters(audio, hop, places, distances, self.noise_shift_)
+        assessment = Assessment.combine(places, log_odds, distances, sign, votes, temperature)
         if warn:
-            shift.warn_of_clips(assessment.shift_scores, _audio_of(inputs))
+            shift.warn_of_clips(assessment.shift_scores, audio)
         return assessment
 
     def shift_scores(self, X: Any) -> np.ndarray:
@@ -198,16 +216,30 @@ class Detector(Migrating, ClassifierMixin, BaseEstimator):
         -------
         self : Detector
         """
-        inputs = self._prepare(X)
-        rows = shift.sample_clips(len(inputs))
-        batches = list(self._score_windows(inputs[rows], None))
-        self.shift_model_ = None
-        if batches[0].embeddings is not None:
-            order = np.concatenate([batch.places["row"] for batch in batches]).argsort()
-            embeddings = np.concatenate([batch.embeddings for batch in batches])[order]
-            tuned = np.zeros(len(rows), bool) if trained_on is None else trained_on[rows]
-            self.shift_model_ = shift.fit_domain(embeddings, tuned)
+        self._fit_shift(self._prepare(X), trained_on)
         return self
+
+    def _fit_shift(
+        self, inputs: Audio | Frames, trained_on: np.ndarray | None
+    ) -> tuple[np.ndarray, WindowScores]:
+        """Fit the shift check on a sample of the clips, and return their rows and scores."""
+        rows = shift.sample_clips(len(inputs))
+        scored = _in_order(list(self._score_windows(inputs[rows], None)))
+        self.shift_model_ = None
+        if scored.embeddings is not None:
+            tuned = np.zeros(len(rows), bool) if trained_on is None else trained_on[rows]
+            self.shift_model_ = shift.fit_domain(scored.embeddings, tuned)
+        return rows, scored
+
+    def _fit_voting(self, inputs: Audio | Frames, audio: Audio, *, saw_noise: bool) -> None:
+        """Learn whether only speech should count, and how far the shift check can tell it."""
+        self.speech_only_, self.noise_shift_ = is_mostly_speech(audio), 1.0
+        if self.speech_only_ and saw_noise and self.shift_model_ is not None:
+            rows = np.arange(min(len(inputs), _N_NOISE_PROBES))
+            noises = inputs[rows].altered([ColoredNoise(snr_db=-100)], max_samples=WINDOW_SAMPLES)
+            embeddings: Any = _in_order(list(self._score_windows(noises, None))).embeddings
+            nearest = shift.distances(self.shift_model_, embeddings).min()
+            self.noise_shift_ = min(1.0, float(nearest))
 
     def _prepare(self, X: Any) -> Audio | Frames:
         """Check the input, and return it as ``_score_windows`` takes it."""
@@ -253,3 +285,11 @@ class Detector(Migrating, ClassifierMixin, BaseEstimator):
 
 def _audio_of(inputs: Audio | Frames) -> Audio | None:
     return inputs if isinstance(inputs, Audio) else inputs.audio
+
+
+def _in_order(batches: list[WindowScores]) -> WindowScores:
+    """Join batches, in the order of their clips and then of time."""
+    columns = [None if c[0] is None else np.concatenate(c) for c in zip(*batches, strict=True)]
+    places: Any = columns[0]
+    order = np.lexsort([places["start"], places["row"]])
+    return WindowScores._make(None if column is None else column[order] for column in columns)

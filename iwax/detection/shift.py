@@ -44,18 +44,23 @@ def sample_clips(n_clips: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(n_clips)[:_MAX_CLIPS])
 
 
-def fit_domain(embeddings: np.ndarray, tuned: np.ndarray) -> np.ndarray | None:
+def fit_domain(
+    embeddings: np.ndarray, tuned: np.ndarray, origins: np.ndarray | None = None
+) -> np.ndarray | None:
     """Return the embeddings' centre as row 0, above a matrix that whitens them, or else None.
 
     Its scale puts the threshold at 1. A network draws the clips that it was ``tuned`` on
-    together, so the others set the threshold where there are enough.
+    together, so the others set the threshold where there are enough. Rows of the same one of
+    ``origins`` are a clip and its altered copies.
     """
     rows = sample_clips(len(embeddings))
     embeddings, unseen = embeddings[rows], ~tuned[rows]
-    n_distinct = len({row.tobytes() for row in embeddings})
+    origins = rows if origins is None else origins[rows]
+    _, firsts, clips = np.unique(origins, return_index=True, return_inverse=True)
+    n_distinct = len({row.tobytes() for row in embeddings[firsts]})
     if n_distinct < _MIN_CLIPS or embeddings.shape[1] > _MAX_DIMENSIONS:
         return None
-    folds = _fold_by_likeness(embeddings, min(_N_CLUSTERS, n_distinct // 4))
+    folds = _fold_by_likeness(embeddings[firsts], min(_N_CLUSTERS, n_distinct // 4))[clips]
     held_out = np.empty(len(embeddings))
     for fold in np.unique(folds):
         is_in = folds == fold

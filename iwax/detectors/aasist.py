@@ -16,6 +16,7 @@ from iwax._steps import list_steps
 from iwax._utils import check_option
 from iwax.audio import Audio, as_audio
 from iwax.detection import Scorer, WindowScores
+from iwax.detection.base import Windows
 from iwax.detectors.base import NetworkDetector, to_log_odds
 from iwax.extractor import FrameFeatures, W2V2Extractor
 from iwax.extractor.differentiable import States
@@ -58,8 +59,11 @@ class AASISTDetector(NetworkDetector[GraphBackend]):
         As for :class:`~iwax.W2V2Extractor`, in place of the architecture's own.
     training : Training or FineTune, default=None
         Changes to the architecture's published recipe.
-    windows, spoof_label
-        As for :class:`~iwax.IWAXClassifier`.
+    windows : {"all", "disjoint", "first"}, default="all"
+        Whether a clip's score comes from its overlapping windows that hold speech, from every
+        window without overlap, or from the first alone.
+    spoof_label : label, default=None
+        The spoof class, where the labels do not say.
     device : str or torch.device, default="auto"
         "auto" is CUDA where there is one, and else the CPU.
 
@@ -89,7 +93,7 @@ class AASISTDetector(NetworkDetector[GraphBackend]):
         n_layers: int | None = None,
         standardize: Literal["auto"] | bool | None = None,
         training: Training | None = None,
-        windows: Literal["all", "first"] = "all",
+        windows: Windows = "all",
         spoof_label: Any = None,
         device: str | torch.device = "auto",
     ) -> None:

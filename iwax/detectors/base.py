@@ -10,6 +10,7 @@ from iwax._labels import check_two_classes
 from iwax._utils import restoring_on_failure
 from iwax.audio import Audio, as_audio
 from iwax.detection import Detector
+from iwax.detection.assessment import fit_temperatures
 from iwax.nn.weights import Network
 from iwax.training.networks import NetworkOwner
 
@@ -48,7 +49,12 @@ class NetworkDetector(NetworkOwner[Network], Detector):
         self._check_scoring(check_two_classes(np.asarray(y)), audio)
         with restoring_on_failure(self):
             trained_on = self._train(audio, y, groups, X_val, y_val)
-            return self.fit_shift(audio, np.isin(audio.hashes(), trained_on))
+            is_trained_on = np.isin(audio.hashes(), trained_on)
+            rows, scored = self._fit_shift(audio, is_trained_on)
+            held_out, targets = ~is_trained_on[rows], np.ravel(y)[rows] == self.classes_[1]
+            self.temperatures_ = fit_temperatures(scored.log_odds[held_out], targets[held_out])
+            self._fit_voting(audio, audio, saw_noise=True)
+        return self
 
     def _check_params(self) -> None:
         raise NotImplementedError

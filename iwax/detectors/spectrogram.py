@@ -1,7 +1,7 @@
 """``SpectrogramDetector``: small networks on mel spectrograms, whose decisions can be traced."""
 
 from numbers import Real
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import nn
 from iwax._utils import check_count, check_option
 from iwax.audio import WINDOW_SAMPLES, Audio
 from iwax.detection import Scorer
+from iwax.detection.base import Windows
 from iwax.detectors.base import NetworkDetector, to_log_odds
 from iwax.nn.devices import resolve_device
 from iwax.nn.spectrogram import ARCHITECTURES, Centred, MelImage, SpectrogramNetwork
@@ -51,8 +52,11 @@ class SpectrogramDetector(NetworkDetector[nn.Sequential]):
         The paper's is 1. With 2, the CNN has a quarter of its 64 million parameters.
     bias : bool, default=True
         Without biases, layer-wise relevance adds up to the logit exactly.
-    windows, spoof_label
-        As for :class:`~iwax.IWAXClassifier`.
+    windows : {"all", "disjoint", "first"}, default="all"
+        Whether a clip's score comes from its overlapping windows that hold speech, from every
+        window without overlap, or from the first alone.
+    spoof_label : label, default=None
+        The spoof class, where the labels do not say.
     device : str or torch.device, default="auto"
         "auto" is CUDA where there is one, and else the CPU.
 
@@ -94,7 +98,7 @@ class SpectrogramDetector(NetworkDetector[nn.Sequential]):
         dense_units: int = 256,
         pool_stride: int = 1,
         bias: bool = True,
-        windows: Literal["all", "first"] = "all",
+        windows: Windows = "all",
         spoof_label: Any = None,
         device: str | torch.device = "auto",
     ) -> None:

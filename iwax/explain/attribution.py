@@ -13,7 +13,7 @@ import torch
 from iwax._utils import check_count, check_option, progress
 from iwax.audio import SAMPLE_RATE, WINDOW_SAMPLES, Audio, as_audio
 from iwax.audio.view import as_one_clip, is_one_clip
-from iwax.detection import Unwrapped, shift, unwrap
+from iwax.detection import Assessment, Unwrapped, shift, unwrap
 from iwax.explain import layers
 from iwax.explain.maps import Attribution
 from iwax.explain.occlusion import trace_occlusion
@@ -86,25 +86,25 @@ def attribute(
             clips = Audio([waveform for waveform, _ in batch]).with_filters(*audio.filters)
             traces = list(_TRACERS[method](parts, clips, **options))
             scored = parts.assess(clips)
-            for row, (waveform, first) in enumerate(batch):
-                distances = scored.shift_scores
-                attributions.append(
-                    Attribution(
-                        waveform=waveform,
-                        start=first / SAMPLE_RATE,
-                        method=method,
-                        margin=float(scored.window_scores[row]),
-                        shift_score=None if distances is None else float(distances[row]),
-                        **traces[row],
-                    )
-                )
+            attributions += [
+                _describe(scored, row, traces[row], method=method, waveform=waveform, start=seconds)
+                for row, (waveform, seconds) in enumerate(batch)
+            ]
     if attributions[0].shift_score is not None:
         shift.warn_of_clips(np.array([one.shift_score for one in attributions]), audio)
     return attributions[0] if is_one_clip(clip) else attributions
 
 
-def _choose_excerpt(model: Unwrapped, clip: Audio, start: float | None) -> tuple[np.ndarray, int]:
-    """Return at most a window of a clip, and its first sample's number."""
+def _describe(scored: Assessment, row: int, trace: dict[str, Any], **fields: Any) -> Attribution:
+    if not scored.has_speech[row]:  # the model gives even odds, so there is nothing to explain
+        trace = {"values": 0 * trace["values"], "grid": trace["grid"], "total": 0.0, "gap": 0.0}
+        trace["reference"] = "even odds, as it holds no speech"
+    shift_score = None if scored.shift_scores is None else float(scored.shift_scores[row])
+    return Attribution(margin=float(scored.scores[row]), shift_score=shift_score, **trace, **fields)
+
+
+def _choose_excerpt(model: Unwrapped, clip: Audio, start: float | None) -> tuple[np.ndarray, float]:
+    """Return at most a window of a clip, and where it starts in seconds."""
     waveform, first = next(clip.waveforms()), 0
     if start is not None:
         if not (isinstance(start, Real) and 0 <= start < len(waveform) / SAMPLE_RATE):
@@ -114,5 +114,6 @@ def _choose_excerpt(model: Unwrapped, clip: Audio, start: float | None) -> tuple
         first = min(round(start * SAMPLE_RATE), max(0, len(waveform) - WINDOW_SAMPLES))
     elif len(waveform) > WINDOW_SAMPLES:
         windows = model.assess(Audio([waveform]).with_filters(*clip.filters))
-        first = int(windows.places["start"][windows.window_scores.argmax()])
-    return waveform[first : first + WINDOW_SAMPLES].copy(), first
+        most_suspect = np.where(windows.votes, windows.window_scores, -np.inf).argmax()
+        first = int(windows.places["start"][most_suspect])
+    return waveform[first : first + WINDOW_SAMPLES].copy(), first / SAMPLE_RATE

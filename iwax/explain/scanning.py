@@ -21,14 +21,17 @@ class Timeline:
     times : ndarray of shape (n_windows,)
         The centre of each 4 s window, in seconds.
     spoof_scores : ndarray of shape (n_windows,)
-        Each window's log-odds of spoof.
+        Each window's log-odds of spoof, or 0 where it has too little speech to count.
     threshold : float
         The score above which a window is suspect.
+    has_speech : ndarray of shape (n_windows,)
+        Whether each window counts. Only those that do can be suspect.
     """
 
     times: np.ndarray
     spoof_scores: np.ndarray
     threshold: float
+    has_speech: np.ndarray | bool = True
 
     @property
     def spans(self) -> np.ndarray:
@@ -38,12 +41,16 @@ class Timeline:
         """
         duration = self.times[0] + self.times[-1]
         edges = np.concatenate([[0], (self.times[:-1] + self.times[1:]) / 2, [duration]])
-        changes = np.diff(self.spoof_scores > self.threshold, prepend=False, append=False)
+        is_suspect = (self.spoof_scores > self.threshold) & self.has_speech
+        changes = np.diff(is_suspect, prepend=False, append=False)
         return edges[changes].reshape(-1, 2)
 
     def plot(self, ax: Axes | None = None) -> TimelineDisplay:
         """Draw the scores and the spans, on ``ax`` or else on a new figure."""
-        return TimelineDisplay(**vars(self), spans=self.spans).plot(ax)
+        scores = np.where(self.has_speech, self.spoof_scores, np.nan)  # a gap in the line
+        return TimelineDisplay(
+            times=self.times, spoof_scores=scores, spans=self.spans, threshold=self.threshold
+        ).plot(ax)
 
     def __repr__(self) -> str:
         spans = ", ".join(f"{start:.1f}-{end:.1f} s" for start, end in self.spans)
@@ -77,4 +84,5 @@ def scan(
     windows = parts.assess(audio, hop=round(hop * SAMPLE_RATE))
     shift.warn_of_windows(windows.window_shift_scores, audio.name(0))
     threshold = parts.threshold if threshold is None else threshold
-    return Timeline(windows.times, windows.window_scores, threshold)
+    scores = np.where(windows.votes, windows.window_scores, 0)
+    return Timeline(windows.times, scores, threshold, windows.votes)

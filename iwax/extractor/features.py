@@ -12,6 +12,7 @@ from torch import Tensor
 
 from iwax._utils import check_dense_size, select_rows
 from iwax.audio import WINDOW_SAMPLES, Audio, SincBandFilter, as_audio
+from iwax.audio.alteration import Augmenter
 from iwax.extractor.caching import read_cached
 from iwax.extractor.frames import ArrayFrames, Frames, collect
 from iwax.extractor.module import LazyFrontEnd
@@ -64,7 +65,7 @@ class FrameFeatures(Frames):
         self.times = self.geometry.times(self.geometry.n_frames)
         self._version, self._standardizes = extractor.runner.version(), extractor.standardizes
         self._bands: Bands = ()
-        self._cache_dir = extractor.cache_dir
+        self._cache_dir, self._keeps_frames = extractor.cache_dir, True
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -212,6 +213,13 @@ class FrameFeatures(Frames):
         states = self.read_many([OfFrames(layers=(layer,)) for layer in layers])
         return ArrayFrames(dict(zip(layers, states, strict=True)), self.geometry)
 
+    def altered(self, augment: Sequence[Augmenter], *, seed: int = 0, max_samples: int) -> Self:
+        """Return the view of an altered copy of each clip, as :meth:`Audio.altered` makes it."""
+        view = copy.copy(self)
+        view.audio = self.audio.altered(augment, seed=seed, max_samples=max_samples)
+        view._keeps_frames = False  # no analysis reads them
+        return view
+
     def with_cache(self, folder: str | os.PathLike[str]) -> Self:
         """Return the view that is cached in this folder, unless it has a cache already."""
         view = copy.copy(self)
@@ -278,7 +286,7 @@ class FrameFeatures(Frames):
             reducers,
             list(zip(prepares, recipes, strict=True)),
             self.geometry,
-            keeps_frames=not any(variants),
+            keeps_frames=self._keeps_frames and not any(variants),
         )
 
 

@@ -9,6 +9,7 @@ import torch
 
 from iwax._utils import fits_budget
 from iwax.audio import SAMPLE_RATE, Audio
+from iwax.audio.alteration import Augmenter
 from iwax.extractor.readout import ReadoutLike, Reducer, reduce_all
 from iwax.inference.batches import Batch, whole_clips
 from iwax.nn.frontend import Geometry, Layer
@@ -60,6 +61,10 @@ class Frames(ABC):
     ) -> np.ndarray:
         """Return the read-out of each band, of shape (n_clips, n_bands, n_columns)."""
         raise UnavailableError("arrays have no audio to filter. Fit on FrameFeatures or audio.")
+
+    def altered(self, augment: Sequence[Augmenter], *, seed: int = 0, max_samples: int) -> "Frames":
+        """Return the frames of an altered copy of each clip, as :meth:`Audio.altered` makes it."""
+        raise ValueError("augment needs audio, and X is an array. Pass audio or FrameFeatures.")
 
     def for_rereading(self, layers: tuple[Layer, ...]) -> "Frames":
         """Return these layers' frames computed once and for all, if that saves time and fits."""

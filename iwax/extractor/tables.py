@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from iwax.audio import WINDOW_SAMPLES
+from iwax.audio.alteration import Augmenter
 from iwax.extractor.features import FrameFeatures
 from iwax.extractor.frames import Frames
 from iwax.extractor.readout import ReadoutLike, Reducer, as_readout
@@ -30,6 +31,11 @@ class ReadOutFrames(Frames):
 
     def __getitem__(self, rows: np.ndarray) -> "ReadOutFrames":
         return ReadOutFrames(self.view[rows], self.readout)
+
+    def altered(self, augment: Sequence[Augmenter], *, seed: int = 0, max_samples: int) -> Frames:
+        """Return the same read-out of an altered copy of each clip."""
+        view = self.view.altered(augment, seed=seed, max_samples=max_samples)
+        return ReadOutFrames(view, self.readout)
 
     def average(self) -> "ReadOutTable":
         """Return each clip's read-out, averaged over its windows."""

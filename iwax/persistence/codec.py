@@ -22,7 +22,7 @@ from sklearn.preprocessing import StandardScaler
 
 from iwax import sasv
 from iwax._migrations import migrate
-from iwax.audio import AddNoise, RawBoost, Reverberate, SincBandFilter
+from iwax.audio import AddNoise, RawBoost, Reverberate, SincBandFilter, conditions
 from iwax.calibration import LLRCalibrator
 from iwax.classifier import BOOSTERS, IWAXClassifier
 from iwax.detectors import AASISTDetector, PublishedDetector, SpectrogramDetector
@@ -48,6 +48,7 @@ _CLASSES = {
         *(SpectrogramDetector, sasv.ResNetEmbedder, sasv.WavLMEmbedder, sasv.PrecomputedEmbedder),
         *(sasv.SpeakerVerifier, sasv.SASVGate, sasv.SASVCascade),
         *(PublishedDetector, Pooling, Position, SideBySide),
+        *conditions.Condition.__subclasses__(),
         *_SKLEARN_STEPS,
     ]
 }

@@ -62,7 +62,8 @@ def run_study(
         More clips to score, reported as "eval".
     extractor : W2V2Extractor, default=None
         By default the paper's, ``W2V2Extractor(finetune=FineTune())``. If it is yet to be
-        fine-tuned, a clone is tuned on ``train``. Without ``finetune`` there is no w2v2-AASIST.
+        fine-tuned, a clone is tuned on ``train``, with no augmentation unless it names some.
+        Without ``finetune`` there is no w2v2-AASIST.
     bands : "paper", None or list of (low_hz, high_hz), default="paper"
         The paper's are 0-64, 0-128, and from 64 or 128 Hz up to each octave: 15 in all.
     n_repeats : int, default=5
@@ -108,7 +109,10 @@ def _fitted(extractor: Any, train: Corpus) -> W2V2Extractor:
     if steps[0].is_tuned:
         return steps[0]
     groups = train.speakers if has_speakers(train) else None
-    return clone(steps[0]).fit(train.paths, train.labels, groups)
+    extractor = clone(steps[0])
+    if extractor.finetune.augment == "auto":  # the paper alters nothing
+        extractor.finetune.augment = None
+    return extractor.fit(train.paths, train.labels, groups)
 
 
 class _Experiment:

@@ -14,8 +14,9 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d
 from iwax._labels import check_two_classes, check_validation_labels
 from iwax._utils import choose_held_out, read_ahead
 from iwax.audio import WINDOW_SAMPLES, Audio, as_audio
+from iwax.audio.alteration import Augment, apply_augmenter, list_augmenters
 from iwax.audio.waveform import iter_windows
-from iwax.training.settings import Augmentation, Training
+from iwax.training.settings import Training
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,10 @@ class Clips:
         self,
         plan: Sequence[np.ndarray],
         seed: Sequence[int] | None = None,
-        augmentations: Sequence[Augmentation] = (),
+        augment: Augment = None,
     ) -> Iterator[torch.Tensor]:
         """Yield the windows of each array of rows: cut at random with a seed, or else the first."""
+        augmenters = list_augmenters(augment)
         limit = self.length if seed is None else None
         waveforms = self.audio[np.concatenate(plan)].waveforms(limit)
 
@@ -48,8 +50,9 @@ class Clips:
                 rng = np.random.default_rng([*seed, row])
                 start = rng.integers(max(0, len(waveform) - self.length) + 1)
                 waveform = waveform[start : start + self.length]
-                for augment in augmentations:  # each gets a copy: the clip may be the user's array
-                    waveform = _check_augmented(augment(waveform.copy(), rng), augment)
+                stays_as_it_is = augment == "auto" and rng.random() < 0.5
+                for augmenter in [] if stays_as_it_is else augmenters:
+                    waveform = apply_augmenter(augmenter, waveform, rng, self.audio.name(row))
             return next(iter_windows(waveform, self.length))
 
         return read_ahead(torch.from_numpy(np.stack([*map(window, rows)])) for rows in plan)
@@ -121,12 +124,3 @@ def _set_aside(targets: np.ndarray, groups: ArrayLike | None, settings: Training
         f"There are too few {'clips' if groups is None else 'groups'} of each class to set "
         f"validation_fraction={fraction} aside. Use more, or pass X_val and y_val."
     )
-
-
-def _check_augmented(waveform: Any, augment: Augmentation) -> np.ndarray:
-    samples = np.asarray(waveform, np.float32)
-    if samples.ndim != 1 or not len(samples):
-        raise ValueError(
-            f"augment={augment!r} must return a 1-D waveform, got shape {samples.shape}."
-        )
-    return samples

@@ -134,7 +134,7 @@ class _Run:
             for batch in batches
         ]
         plan = [rows for micro_batches in shares for rows in micro_batches]
-        windows = clips.batches(plan, [*seed, 1], settings.augmentations)
+        windows = clips.batches(plan, [*seed, 1], settings.augment)
 
         self.parallel_model.train()
         with _seeded(self.device, *seed, processes.rank):

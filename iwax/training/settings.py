@@ -1,7 +1,6 @@
 """How to train. A setting left as None follows the published recipe."""
 
 import os
-from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
 from typing import Any, Self
@@ -10,9 +9,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from iwax._utils import check_count, check_option
+from iwax.audio.alteration import Augment, list_augmenters
 from iwax.nn.aasist import ENCODERS
-
-Augmentation = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 _RECIPE_FIELDS = ("epochs", "batch_size", "learning_rate", "final_rate_ratio", "weight_decay")
 _RECIPES = {
@@ -40,9 +38,10 @@ class Training(BaseEstimator):
         Where the cosine ends, as a share of ``learning_rate``.
     class_weight : "balanced", None or dict, default="balanced"
         Weights of the loss, by label. On ASVspoof 2019 LA, "balanced" gives the papers' 9 to 1.
-    augment : callable or list of callables, default=None
+    augment : "auto", None, callable or list of callables, default="auto"
         Each is called as ``augment(waveform, rng)`` on a training clip, and returns a waveform.
-        Draw only from ``rng`` to keep runs repeatable.
+        Draw only from ``rng`` to keep runs repeatable. "auto" passes half of each epoch's clips
+        through :func:`~iwax.audio.default_augmenters`. None is the published recipes.
     validation_fraction : float, default=0.2
         The share of clips set aside to choose the epoch, when ``fit`` gets no ``X_val``.
     accumulation_steps : int, default=1
@@ -62,7 +61,7 @@ class Training(BaseEstimator):
     final_rate_ratio: float | None = None
     weight_decay: float | None = None
     class_weight: str | dict[Any, float] | None = "balanced"
-    augment: Augmentation | Sequence[Augmentation] | None = None
+    augment: Augment = "auto"
     validation_fraction: float = 0.2
     accumulation_steps: int = 1
     precision: str = "auto"
@@ -85,16 +84,8 @@ class Training(BaseEstimator):
             raise ValueError(
                 f"validation_fraction must be in (0, 0.5], got {self.validation_fraction}."
             )
-        if not all(map(callable, self.augmentations)):
-            raise TypeError(f"augment must be a callable or a list of them, got {self.augment!r}.")
+        list_augmenters(self.augment)
         return settings
-
-    @property
-    def augmentations(self) -> Sequence[Augmentation]:
-        """``augment`` as a sequence."""
-        if isinstance(self.augment, Sequence):
-            return self.augment
-        return [] if self.augment is None else [self.augment]
 
     def _recipe(self, name: str) -> dict[str, Any]:
         return dict(zip(_RECIPE_FIELDS, _RECIPES[name], strict=True))

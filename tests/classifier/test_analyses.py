@@ -30,7 +30,9 @@ def planted_frames(n_clips=200):
 )
 def test_planted_time_and_band_are_found(extractor, band, span, strength, planted):
     corpus = make_spoofing_corpus(240, band=band, span=span, strength=strength)
-    model = IWAXClassifier(extractor, n_estimators=200).fit(corpus.paths, corpus.labels)
+    model = IWAXClassifier(extractor, n_estimators=200, augment=None).fit(
+        corpus.paths, corpus.labels
+    )
     near = (span[0] - 0.1 <= model.frame_times_) & (model.frame_times_ <= span[1] + 0.1)
     assert model.temporal_importance_[near].sum() >= 0.5
     assert model.bands_[planted, 0] <= band[0] < band[1] <= model.bands_[planted, 1]
@@ -40,7 +42,9 @@ def test_planted_time_and_band_are_found(extractor, band, span, strength, plante
 
 def test_without_a_cue_every_held_out_eer_is_near_chance(extractor):
     corpus = make_spoofing_corpus(400, strength=0)
-    model = IWAXClassifier(extractor, n_estimators=200).fit(corpus.paths, corpus.labels)
+    model = IWAXClassifier(extractor, n_estimators=200, augment=None).fit(
+        corpus.paths, corpus.labels
+    )
     eers = [*model.temporal_results_["eer"], *model.band_results_["eer"]]
     assert eers == pytest.approx([0.5] * 14, abs=0.14)  # three standard errors on 120 clips
 
@@ -108,7 +112,9 @@ def test_the_full_band_overlaps_with_itself(extractor, corpus):
 
 def test_the_band_sample_is_capped_and_keeps_the_rare_class(extractor, corpus, forward_passes):
     rare = corpus[(corpus.labels == "spoof") | (np.arange(60) < 8)]
-    model = IWAXClassifier(extractor, n_estimators=20, bands=[(2000, 4000)], band_clips=8)
+    model = IWAXClassifier(
+        extractor, n_estimators=20, bands=[(2000, 4000)], band_clips=8, augment=None
+    )
     assert len(model.fit(rare.paths, rare.labels).band_importance_) == 1
     assert sum(forward_passes) == len(rare) + 8
 

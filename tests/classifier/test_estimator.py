@@ -19,7 +19,7 @@ from iwax.classifier import BOOSTERS
 from iwax.datasets import make_spoofing_corpus
 from iwax.metrics import eer_scorer
 
-QUICK = {"n_estimators": 50, "bands": None}
+QUICK = {"n_estimators": 50, "bands": None, "augment": None}
 
 
 @parametrize_with_checks(
@@ -74,7 +74,10 @@ def test_a_pickle_scores_the_same_and_holds_no_training_audio(pipeline, corpus):
 @pytest.mark.parametrize("form", ["pipeline", "extractor"])
 def test_meta_estimators_on_paths(pipeline, extractor, corpus, form):
     if form == "pipeline":
-        model, prefix = clone(pipeline).set_params(iwaxclassifier__bands=None), "iwaxclassifier__"
+        model, prefix = (
+            clone(pipeline).set_params(iwaxclassifier__bands=None, iwaxclassifier__augment=None),
+            "iwaxclassifier__",
+        )
     else:
         model, prefix = IWAXClassifier(extractor, **QUICK), ""
     paths, labels = list(corpus.paths), corpus.labels
@@ -105,7 +108,9 @@ def test_any_labels_score_the_right_way_and_find_a_splice(
 ):
     labels = np.where(corpus.labels == "spoof", spoof, bonafide)
     # Trees split at the training clips' own values, where a GPU's rounding would tip the scores.
-    model = IWAXClassifier(extractor.set_params(device="cpu"), spoof_label=spoof_label, bands=None)
+    model = IWAXClassifier(
+        extractor.set_params(device="cpu"), spoof_label=spoof_label, bands=None, augment=None
+    )
     model.fit(corpus.paths[:40], labels[:40])
     assert eer_scorer(model, corpus.paths[40:], labels[40:]) > -0.15
 
@@ -114,6 +119,7 @@ def test_any_labels_score_the_right_way_and_find_a_splice(
     assert model.predict(recordings).tolist() == [bonafide, spoof]
     sign = 1 if model.classes_[1] == spoof else -1
     expected = sign * logsumexp(sign * model.decision_function(spliced), b=1 / 4)
+    model.set_params(windows="disjoint")
     assert model.decision_function([corpus.paths[0], recordings[1]])[1] == pytest.approx(expected)
     assert model.set_params(windows="first").predict(recordings).tolist() == [bonafide, bonafide]
 
@@ -160,7 +166,7 @@ def test_a_read_out_on_the_extractor_hides_no_passage_and_overrides_nothing(extr
     plain = IWAXClassifier(extractor, readout=0.5, **QUICK).fit(X, y)
     early = make_pipeline(clone(extractor).set_params(readout=0.5), IWAXClassifier(**QUICK))
     assert early.fit(X, y)[-1].readout_ == 0.5
-    for windows in ("all", "first"):
+    for windows in ("disjoint", "first"):
         plain.windows = early[-1].windows = windows
         np.testing.assert_allclose(
             early.decision_function(recording), plain.decision_function(recording), atol=1e-5

@@ -67,7 +67,7 @@ def test_pooled_layers_come_from_one_pass(cached, extractor, corpus, forward_pas
     forward_passes.clear()
     for readout, values in zip(readouts, expected, strict=True):
         assert_same(cached.transform(corpus.paths[:8]).read_out(readout), values)
-        model = IWAXClassifier(cached, readout=readout, bands=None, n_estimators=5)
+        model = IWAXClassifier(cached, readout=readout, bands=None, n_estimators=5, augment=None)
         model.fit(corpus.paths[:8], corpus.labels[:8]).predict(corpus.paths[:8])
     assert sum(forward_passes) == 8
 
@@ -87,7 +87,7 @@ def test_windows_keep_their_places(cached, extractor, hop):
 
 def test_a_grid_search_runs_each_clip_once_for_each_filter(cached, corpus, forward_passes):
     model = make_pipeline(
-        SincBandFilter(0, 8000), cached, IWAXClassifier(bands=None, n_estimators=5)
+        SincBandFilter(0, 8000), cached, IWAXClassifier(bands=None, n_estimators=5, augment=None)
     )
     grid = {"iwaxclassifier__max_depth": [1, 2], "sincbandfilter__low_hz": [0, 128]}
     GridSearchCV(model, grid, cv=5, error_score="raise").fit(corpus.paths[:20], corpus.labels[:20])
