@@ -73,6 +73,6 @@ _MIGRATIONS: list[tuple[int, str, Callable[[State], None]]] = [
     (3, "W2V2Extractor", _move_the_preprocessor),
     (3, "IWAXClassifier", _name_the_layers),
     (3, "Detector", _add(shift_model_=None, speech_only_=False, temperatures_=np.ones(2))),
-    (3, "IWAXClassifier", _add(augment=None)),
+    (3, "IWAXClassifier", _add(augment=None, temporal=True)),
     (3, "LLRCalibrator", _add(reads_log_odds_=False)),
 ]

@@ -24,7 +24,7 @@ from iwax._utils import check_count, check_option, choose_held_out, restoring_on
 from iwax.audio import as_audio
 from iwax.audio.alteration import Augment, list_augmenters
 from iwax.classifier import bands as band_analysis
-from iwax.classifier import temporal
+from iwax.classifier import temporal as time_analysis
 from iwax.classifier.base import Booster
 from iwax.classifier.boosting import TREES
 from iwax.classifier.heads import BOOSTERS
@@ -68,6 +68,8 @@ class IWAXClassifier(Detector):
         Given audio, the head also learns from an altered copy of each clip, or of a random 32 s of
         a longer one. "auto" is :func:`~iwax.audio.default_augmenters`, so that silence, noise and
         the channel are no evidence. None fits on first windows alone, as leaderboards do.
+    temporal : bool, default=True
+        Whether to run the temporal analysis. Past 1 GiB of frames it takes a second forward pass.
     bands : "auto", None or list of (low_hz, high_hz), default="auto"
         The bands to analyse. "auto" is 0 to 128 Hz and the octaves up to 8 kHz. Each costs a
         forward pass over ``band_clips``; None skips the analysis, as searches should.
@@ -177,6 +179,7 @@ class IWAXClassifier(Detector):
         *,
         readout: ReadoutLike = "mean",
         augment: Augment = "auto",
+        temporal: bool = True,
         bands: Literal["auto"] | Sequence[tuple[float, float]] | None = "auto",
         band_clips: int = 400,
         windows: Windows = "all",
@@ -195,6 +198,7 @@ class IWAXClassifier(Detector):
         self.extractor = extractor
         self.readout = readout
         self.augment = augment
+        self.temporal = temporal
         self.bands = bands
         self.band_clips = band_clips
         self.windows = windows
@@ -337,8 +341,10 @@ class IWAXClassifier(Detector):
         readout = as_readout(self.readout_)
         reducers = [readout, _embedding(readout)]
         voters = {str(self.readout_): readout}
-        voters |= {str(at): Position(at, readout.layers) for at in POSITIONS}
-        kept_frames = frames.for_rereading(layers_of(reducers))
+        kept_frames = frames
+        if self.temporal:
+            voters |= {str(at): Position(at, readout.layers) for at in POSITIONS}
+            kept_frames = frames.for_rereading(layers_of(reducers))
         *tables, embeddings = kept_frames.read_many([*voters.values(), reducers[1]])
         rows = TrainingRows.of_clips(tables[0][: len(y)], embeddings[: len(y)])
         if (augmenters := list_augmenters(self.augment)) and (
@@ -353,10 +359,12 @@ class IWAXClassifier(Detector):
                 self.temperatures_ = fit_temperatures(scores, targets[held_out])
 
         self.unavailable_: dict[str, str] = {}
-        with self._noting_why_not(temporal.ATTRIBUTES):
+        with self._noting_why_not(time_analysis.ATTRIBUTES):
+            if not self.temporal:
+                raise UnavailableError("temporal=False skipped the analysis. Fit with True.")
             trees = partial(self._train, self.booster if self.booster in TREES else "xgboost", seed)
             named = list(zip(voters, voters.values(), tables, strict=True))
-            self.__dict__.update(temporal.analyze_time(holdout, kept_frames, named, trees))
+            self.__dict__.update(time_analysis.analyze_time(holdout, kept_frames, named, trees))
         del kept_frames
         with self._noting_why_not(band_analysis.ATTRIBUTES):
             if self.bands is None:
@@ -401,7 +409,7 @@ class IWAXClassifier(Detector):
             self.unavailable_ |= dict.fromkeys(attributes, str(reason))
 
     def __getattr__(self, name: str) -> Any:
-        if name in temporal.ATTRIBUTES + band_analysis.ATTRIBUTES:
+        if name in time_analysis.ATTRIBUTES + band_analysis.ATTRIBUTES:
             check_is_fitted(self)
             raise AttributeError(f"{name} is not available: {self.unavailable_[name]}")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
@@ -444,6 +452,7 @@ class IWAXClassifier(Detector):
     def _check_params(self) -> None:
         as_readout(self.readout)
         list_augmenters(self.augment)
+        check_option("temporal", self.temporal, [True, False])
         if self.bands is not None:
             band_analysis.check_bands(self.bands)
         check_option("booster", self.booster, BOOSTERS)

@@ -39,12 +39,12 @@ def read_cached(
     variants: Sequence[tuple[Forward, object]],
     geometry: Geometry,
     *,
-    keeps_frames: bool,
+    kept_layers: Sequence[Layer],
 ) -> Iterator[Batch]:
     """Act as the engine does, running only the windows that the cache lacks.
 
-    Each variant is a way to prepare windows, with its recipe. Unless ``keeps_frames``, frames are
-    stored only if the summaries cannot answer.
+    Each variant is a way to prepare windows, with its recipe. Other frames than those of
+    ``kept_layers`` are stored only if the summaries cannot answer.
     """
     layers, blocks = layers_of(reducers), [*map(_summary_blocks, reducers)]
     dtype = "float16" if engine.dtype == torch.float16 else "float32"
@@ -57,7 +57,8 @@ def read_cached(
             Entry(f"summary_{layer}", shapes[1], "float32", partial(_summarize, index))
         )
     # Frames go first, so that a kill cannot leave a summary without them.
-    entries = summaries if all(blocks) and not keeps_frames else frames + summaries
+    kept = [entry for entry, layer in zip(frames, layers, strict=True) if layer in kept_layers]
+    entries = (kept if all(blocks) else frames) + summaries
     stored = [Variant(prepare, [recipe, _SUMMARY_ROWS], entries) for prepare, recipe in variants]
     wanted = summaries if all(blocks) else frames
     for places, values in CachedRead(folder, engine, audio, hop, layers, stored, wanted):

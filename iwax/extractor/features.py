@@ -65,7 +65,8 @@ class FrameFeatures(Frames):
         self.times = self.geometry.times(self.geometry.n_frames)
         self._version, self._standardizes = extractor.runner.version(), extractor.standardizes
         self._bands: Bands = ()
-        self._cache_dir, self._keeps_frames = extractor.cache_dir, True
+        self._cache_dir = extractor.cache_dir
+        self._kept_layers: tuple[Layer, ...] = (OUTPUT,)  # whose frames are cached unasked
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -207,8 +208,12 @@ class FrameFeatures(Frames):
             yield Batch(places, [part[:, 0] for part in values])
 
     def for_rereading(self, layers: tuple[Layer, ...]) -> Frames:
-        """Return these layers' frames in memory, unless they are too large or cached anyway."""
-        if self._cache_dir is not None or not self._fits_in_memory(layers):
+        """Return a view that keeps these layers' frames: in the cache, or in memory if they fit."""
+        if self._cache_dir is not None:
+            view = copy.copy(self)
+            view._kept_layers = layers
+            return view
+        if not self._fits_in_memory(layers):
             return self
         states = self.read_many([OfFrames(layers=(layer,)) for layer in layers])
         return ArrayFrames(dict(zip(layers, states, strict=True)), self.geometry)
@@ -217,7 +222,7 @@ class FrameFeatures(Frames):
         """Return the view of an altered copy of each clip, as :meth:`Audio.altered` makes it."""
         view = copy.copy(self)
         view.audio = self.audio.altered(augment, seed=seed, max_samples=max_samples)
-        view._keeps_frames = False  # no analysis reads them
+        view._kept_layers = ()
         return view
 
     def with_cache(self, folder: str | os.PathLike[str]) -> Self:
@@ -286,7 +291,7 @@ class FrameFeatures(Frames):
             reducers,
             list(zip(prepares, recipes, strict=True)),
             self.geometry,
-            keeps_frames=self._keeps_frames and not any(variants),
+            kept_layers=() if any(variants) else self._kept_layers,
         )
 
 

@@ -83,9 +83,9 @@ def register(cls: Class) -> Class:
     return cls
 
 
-def encode(model: BaseEstimator, write_file: WriteFile) -> Json:
+def encode(model: BaseEstimator, write_file: WriteFile, *, front_end: bool = True) -> Json:
     """Return the manifest's entry for a model, and write its weights and trees."""
-    return _Writer(write_file).encode(model)
+    return _Writer(write_file, front_end).encode(model)
 
 
 def decode(manifest: dict[str, Any], read_file: ReadFile) -> BaseEstimator:
@@ -121,8 +121,8 @@ class _UnsavedFunction:
 class _Writer:
     """Turns a model into JSON values. An object becomes ``{kind: contents}``."""
 
-    def __init__(self, write_file: WriteFile) -> None:
-        self.write_file = write_file
+    def __init__(self, write_file: WriteFile, front_end: bool) -> None:
+        self.write_file, self.writes_front_end = write_file, front_end
 
     def encode(self, value: Any, *, template: bool = False) -> Any:
         """Encode a value. A template is a setting that only ``fit`` reads."""
@@ -191,7 +191,13 @@ class _Writer:
         # What set_output chose. scikit-learn has no public way to ask.
         if output := vars(estimator).get("_sklearn_output_config", {}).get("transform"):
             node["output"] = output
-        if isinstance(estimator, W2V2Extractor) and (estimator.is_loaded or not template):
+        if isinstance(estimator, W2V2Extractor) and not self.writes_front_end:
+            if not estimator.matches_checkpoint:
+                raise ValueError(
+                    "front_end=False would lose the extractor's trained, edited or restored "
+                    "weights. Save with front_end=True."
+                )
+        elif isinstance(estimator, W2V2Extractor) and (estimator.is_loaded or not template):
             network = estimator.export_front_end()
             file = self._write_tensors(network.pop("weights"))
             node["network"] = network | {"file": file}

@@ -38,7 +38,7 @@ _DATA_FILE = re.compile(rf"[0-9a-f]{{{_HASH_LENGTH}}}\.[a-z]+")
 _MANIFEST_START = re.compile(rb'\{\s*"format": \d+,\s*"checksum": "[0-9a-f]{%d}"' % _HASH_LENGTH)
 
 
-def save(model: BaseEstimator, folder: str | os.PathLike[str]) -> None:
+def save(model: BaseEstimator, folder: str | os.PathLike[str], *, front_end: bool = True) -> None:
     """Write a fitted model, with all that it needs to predict offline.
 
     An earlier model in the folder is replaced only once the new one is whole. Other files
@@ -51,6 +51,10 @@ def save(model: BaseEstimator, folder: str | os.PathLike[str]) -> None:
         a ``Pipeline`` or ``FrozenEstimator`` of them.
     folder : str or path-like
         It is made if need be.
+    front_end : bool, default=True
+        False leaves out an extractor's weights, which must be its checkpoint's. The folder is then
+        small, and the model loads them from there at first need, so set the extractor's
+        ``revision`` to a commit.
 
     Raises
     ------
@@ -75,7 +79,7 @@ def save(model: BaseEstimator, folder: str | os.PathLike[str]) -> None:
         with locked(folder / _LOCK):
             _clean_up(folder)  # after a save that was killed
             try:
-                _replace_model(model, folder)
+                _replace_model(model, folder, front_end)
             finally:
                 _clean_up(folder)
     except BaseException:
@@ -86,7 +90,7 @@ def save(model: BaseEstimator, folder: str | os.PathLike[str]) -> None:
 
 
 def load(folder: str | os.PathLike[str]) -> Any:
-    """Read a model that :func:`save` wrote. It needs no network and no model cache.
+    """Read a model that :func:`save` wrote. With its front-end, it needs no network.
 
     A model saved on a GPU opens on the CPU where there is none. The folder may be read-only.
     During a save, the result is the earlier model or the new one.
@@ -117,10 +121,10 @@ def load(folder: str | os.PathLike[str]) -> Any:
         raise ValueError(f"{folder} is damaged ({error}). Copy or save the model again.") from error
 
 
-def _replace_model(model: BaseEstimator, folder: Path) -> None:
+def _replace_model(model: BaseEstimator, folder: Path, front_end: bool) -> None:
     earlier_files, staging = _files_in_use(folder), folder / _STAGING
     staging.mkdir()
-    encoded = codec.encode(model, partial(_write_data_file, staging))
+    encoded = codec.encode(model, partial(_write_data_file, staging), front_end=front_end)
     content = {"iwax": version("iwax"), "model": encoded}
     manifest = {"format": FORMAT, "checksum": _checksum(content), **content}
 

@@ -66,9 +66,9 @@ def test_pooled_layers_come_from_one_pass(cached, extractor, corpus, forward_pas
     expected = [extractor.transform(corpus.paths[:8]).read_out(r) for r in readouts]
     forward_passes.clear()
     for readout, values in zip(readouts, expected, strict=True):
-        assert_same(cached.transform(corpus.paths[:8]).read_out(readout), values)
         model = IWAXClassifier(cached, readout=readout, bands=None, n_estimators=5, augment=None)
         model.fit(corpus.paths[:8], corpus.labels[:8]).predict(corpus.paths[:8])
+        assert_same(cached.transform(corpus.paths[:8]).read_out(readout), values)
     assert sum(forward_passes) == 8
 
 
@@ -83,6 +83,15 @@ def test_windows_keep_their_places(cached, extractor, hop):
             *(np.concatenate([b.places for b in x]) for x in (found, expected))
         )
         assert_same(*(np.concatenate([b.values[0] for b in x]) for x in (found, expected)))
+
+
+def test_inner_frames_are_kept_only_for_the_temporal_analysis(cached, corpus):
+    model = IWAXClassifier(cached, readout=Pooling(), bands=None, temporal=False, n_estimators=5)
+    model.fit(corpus.paths[:8], corpus.labels[:8]).predict(corpus.paths[:10])
+    assert stored(cached.cache_dir, "summary")
+    assert not stored(cached.cache_dir, "frames")
+    with pytest.raises(AttributeError, match="temporal=False"):
+        _ = model.temporal_importance_
 
 
 def test_a_grid_search_runs_each_clip_once_for_each_filter(cached, corpus, forward_passes):

@@ -112,3 +112,14 @@ def test_a_saved_config_cannot_ask_for_code(extractor):
     config = Wav2Vec2FrontEnd.from_config(fields, network.state_dict()).network.config
     assert config._attn_implementation == "sdpa"
     assert not hasattr(config, "auto_map")
+
+
+def test_an_unchanged_front_end_can_be_left_out(pipeline, corpus, tmp_path):
+    for name, front_end in [("whole", True), ("small", False)]:
+        iwax.save(pipeline, tmp_path / name, front_end=front_end)
+    assert len(list(tmp_path.glob("small/*"))) == len(list(tmp_path.glob("whole/*"))) - 1
+    small, paths = iwax.load(tmp_path / "small"), corpus.paths[:2]
+    np.testing.assert_array_equal(small.decision_function(paths), pipeline.decision_function(paths))
+    next(small[1].parameters()).data += 1
+    with pytest.raises(ValueError, match="would lose"):
+        iwax.save(small, tmp_path / "small", front_end=False)
