@@ -10,6 +10,7 @@ from . import nn as nn
 from . import persistence as persistence
 from . import plots as plots
 from . import sasv as sasv
+from . import screening as screening
 from . import study as study
 from .audio import Audio as Audio
 from .audio import SincBandFilter as SincBandFilter

@@ -38,6 +38,9 @@ LAYERS = [
     {"classifier", "detectors", "calibration"},
     {"explain", "study", "sasv"},
     {"persistence"},
+    {"screening"},
+    {"cli"},
+    {"__main__"},
 ]
 
 
