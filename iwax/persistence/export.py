@@ -61,7 +61,7 @@ def export_onnx(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     parts = unwrap(model)
     module = Standalone(parts)
     metadata = _describe_scoring(parts)
-    _check_size(module)
+    _check_weights(module)
     with writing_atomically(path) as draft:
         exported = _convert(module)
         exported.graph = _for_each_window(exported.graph)
@@ -90,7 +90,9 @@ def _describe_scoring(parts: Unwrapped) -> dict[str, object]:
     }
 
 
-def _check_size(module: nn.Module) -> None:
+def _check_weights(module: nn.Module) -> None:
+    if any(weight.dtype in (torch.float16, torch.bfloat16) for weight in module.parameters()):
+        raise TypeError("Cannot export weights in half precision. Call extractor.float() first.")
     n_bytes = sum(tensor.nbytes for tensor in [*module.parameters(), *module.buffers()])
     if n_bytes > _MAX_WEIGHT_BYTES:
         raise ValueError(
@@ -104,9 +106,10 @@ def _convert(module: nn.Module) -> "ir.Model":
     """Return the ONNX form of a module that takes one window."""
     from onnxscript import ir, optimizer
 
-    device = next((weight.device for weight in module.parameters()), None)
+    device = next((weight.device for weight in module.parameters()), torch.device("cpu"))
     window = torch.zeros(WINDOW_SAMPLES, device=device)
-    with evaluating(module), torch.no_grad(), _silenced():
+    in_float32 = torch.autocast(device.type, enabled=False)
+    with evaluating(module), torch.no_grad(), in_float32, _silenced():
         try:
             traced = torch.export.export(module, (window,), strict=False)
             # Its optimiser takes a variance floor of 1e-10 for zero and drops it, which gives NaN.

@@ -26,7 +26,9 @@ from iwax import FineTune, IWAXClassifier, Pooling, SincBandFilter, W2V2Extracto
 from iwax.calibration import LLRCalibrator
 from iwax.classifier import BOOSTERS
 from iwax.detection import Detector
-from iwax.detectors import AASISTDetector, SpectrogramDetector
+from iwax.detectors import AASISTDetector, PublishedDetector, SpectrogramDetector
+from iwax.nn.published.families import FAMILIES
+from iwax.nn.published.systems import Architecture, System
 from iwax.nn.weights import fingerprint
 
 GUIDE = Path(__file__).parents[2] / "docs" / "deploying.md"
@@ -57,9 +59,16 @@ def assert_matches(model, windows, folder, sign=1):
     np.testing.assert_allclose(score_exported(model, windows, folder), expected, rtol=0, atol=1e-3)
 
 
+def spread_out(detector, windows):
+    """Calibrate an untrained detector on its own ranking, or its scores would all be alike."""
+    scores = detector.decision_function(windows)
+    labels = np.where(scores > np.median(scores), "spoof", "bonafide")
+    return LLRCalibrator(detector).fit(windows, labels)
+
+
 @pytest.fixture(scope="module")
 def clips(corpus):
-    """Windows and their labels. A quarter are spoofs, and so are of the first 24."""
+    """Windows and their labels. Every fourth is a spoof, so the classes are unbalanced."""
     spoofs, genuine = (np.flatnonzero(corpus.labels == name) for name in ("spoof", "bonafide"))
     rows = np.column_stack([spoofs[:10], genuine.reshape(10, 3)]).ravel()
     return np.asarray(iwax.Audio(corpus.paths[rows])), corpus.labels[rows]
@@ -69,7 +78,9 @@ def test_xgboost_keeps_training_clips_on_their_side_of_each_split(clips, extract
     windows, labels = clips
     steps = SincBandFilter(128, 8000), SincBandFilter(0, 6000, kernel_size=65), extractor
     model = make_pipeline(*steps, IWAXClassifier(**QUICK)).fit(windows[:24], labels[:24])
-    assert_matches(model, windows, tmp_path)
+    with torch.autocast("cpu"):  # which must not reach the file
+        exported = score_exported(model, windows, tmp_path)
+    np.testing.assert_allclose(exported, model.decision_function(windows), rtol=0, atol=1e-3)
 
 
 def test_lightgbm_in_a_search_with_pre_norm_and_spoof_first(clips, make_checkpoint, tmp_path):
@@ -92,15 +103,7 @@ def test_prompts_with_the_extractors_own_readout(clips, make_checkpoint, tmp_pat
     assert_matches(model.fit(windows[8:32], labels[8:32]), windows[8:], tmp_path)
 
     detector = AASISTDetector.from_extractor(extractor)
-    assert_matches(
-        LLRCalibrator(detector).fit(*agreeing(detector, windows[8:14])), windows[8:14], tmp_path
-    )
-
-
-def agreeing(detector, windows):
-    """Label windows as an untrained detector ranks them, so that calibration spreads its scores."""
-    scores = detector.decision_function(windows)
-    return windows, np.where(scores > np.median(scores), "spoof", "bonafide")
+    assert_matches(spread_out(detector, windows[8:14]), windows[8:14], tmp_path)
 
 
 def test_the_guide_scores_a_long_file_as_iwax_does(clips, extractor, tmp_path, capfd):
@@ -111,6 +114,7 @@ def test_the_guide_scores_a_long_file_as_iwax_does(clips, extractor, tmp_path, c
     readout = [Pooling((0, 2), ("mean", "std")), Pooling(("ff1",), ("log_std", "log_delta"))]
     detector = IWAXClassifier(extractor, readout=readout, booster="linear", **QUICK)
     detector.fit(windows[:24], labels[:24])
+    detector.temperatures_ = np.array([3.0, 1.5])
     model = LLRCalibrator(detector).fit(windows[24:], labels[24:])
     network = detector.extractor_.network.train()
     before = fingerprint(network), model.decision_function(windows[:2]).tolist()
@@ -143,12 +147,24 @@ def test_published_aasist_on_real_speech(real_data, tmp_path):
     assert_matches(detector, np.asarray(iwax.Audio(paths)), tmp_path)
 
 
+@pytest.mark.parametrize("name", FAMILIES)
+def test_published_families(name, clips, make_checkpoint, tmp_path):
+    family, windows = FAMILIES[name], clips[0][:4]
+    checkpoint = make_checkpoint(pre_norm=True, hidden_size=64)
+    config = W2V2Extractor(checkpoint, n_layers=2).front_end.config() | family.preprocessing_fields
+    architecture = Architecture(name, config, [1, 2] if family.reads_every_layer else [-1])
+    weights = System(architecture).state_dict()
+    detector = PublishedDetector(device="cpu").set_system(name, architecture, weights)
+    model = make_pipeline(SincBandFilter(0, 4000), detector)
+    assert_matches(spread_out(model, windows), windows, tmp_path)
+
+
 @pytest.mark.usefixtures("torchaudio")
 def test_spectrograms(clips, tmp_path):
     windows, labels = clips
     sizes = {"n_mels": 16, "hop_length": 512, "n_filters": 2, "lstm_units": 4, "dense_units": 8}
     detector = SpectrogramDetector(epochs=1, **sizes).fit(windows[:16], labels[:16])
-    model = LLRCalibrator(detector).fit(*agreeing(detector, windows[16:24]))
+    model = spread_out(detector, windows[16:24])
     assert_matches(model, windows[16:24], tmp_path)
 
 
@@ -240,6 +256,7 @@ def test_refusals_name_the_cause_and_keep_an_earlier_file(pipeline, tmp_path, ca
         (pipeline[-1], TypeError, "without its front-end"),
         (IWAXClassifier(), NotFittedError, "not fitted"),
         (Own(nn.Linear(64_600, 10_000, device="meta")), ValueError, "take 2.58 GB"),
+        (Own(nn.Linear(2, 1).half()), TypeError, "half precision"),
         (Own(Branching()), TypeError, "may not branch"),
     ]:
         with pytest.raises(error, match=message):
