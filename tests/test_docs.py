@@ -87,6 +87,9 @@ def stand_ins(tmp_path_factory, make_checkpoint, torchaudio):
     front_end = make_checkpoint(num_hidden_layers=24, conv_dim=[8] * 7)
     for name in ("base-960h", "large-xlsr-53", "xls-r-1b"):
         shutil.copytree(front_end, folder / f"facebook/wav2vec2-{name}")
+    (path := folder / "nii-yamagishilab/wav2vec-small-anti-deepfake").parent.mkdir()
+    classifier = transformers.Wav2Vec2ForSequenceClassification
+    shutil.copytree(make_checkpoint(classifier, id2label={0: "fake", 1: "real"}), path)
     for depth in (34, 293):
         (path := folder / f"Wespeaker/wespeaker-voxceleb-resnet{depth}-LM").mkdir(parents=True)
         torch.save(SpeakerResNet("resnet34", "statistics").state_dict(), path / "avg_model")

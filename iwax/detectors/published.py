@@ -25,6 +25,7 @@ from iwax.nn.published.systems import Architecture, System, restore_system
 from iwax.training.networks import NetworkOwner
 
 _GPU_BATCH_SIZE = 32
+_NO_WEIGHTS = "This detector has no weights. Use iwax.load_pretrained(name)."
 _PIECES = -1  # in place of a hop: every clip at its own length
 
 
@@ -52,6 +53,10 @@ class PublishedDetector(NetworkOwner[System], Detector):
         The hub id or path that it was loaded from.
     family_ : str
         Such as "AntiDeepfake".
+    config_ : dict
+        The front-end's architecture.
+    layers_ : list of int
+        The states that the back-end reads: k is the k-th layer's output, and -1 the front-end's.
     licence_ : str
         The licence of the weights.
     trained_on_ : str
@@ -93,7 +98,7 @@ class PublishedDetector(NetworkOwner[System], Detector):
         -------
         self : PublishedDetector
         """
-        check_is_fitted(self, msg="This detector has no weights. Use iwax.load_pretrained(name).")
+        check_is_fitted(self, msg=_NO_WEIGHTS)
         return self
 
     def assess(self, X: Any, *, hop: int | None = None, warn: bool = False) -> Assessment:
@@ -113,7 +118,7 @@ class PublishedDetector(NetworkOwner[System], Detector):
         assessment : Assessment
             With the log-odds of spoof.
         """
-        self.fit()
+        check_is_fitted(self, msg=_NO_WEIGHTS)
         if hop is None and self._scores_whole_clips:
             return super().assess(X, hop=_PIECES, warn=warn)
         return super().assess(X, hop=hop, warn=warn)
@@ -132,15 +137,14 @@ class PublishedDetector(NetworkOwner[System], Detector):
         module : Scorer
             From filtered windows of shape (batch, 64600) to the log-odds of spoof.
         """
-        system = self.fit()._scoring_network()
+        check_is_fitted(self, msg=_NO_WEIGHTS)
+        system = self._scoring_network()
 
         def head(embeddings: Tensor) -> Tensor:
             return to_log_odds(system.backend.out_layer(embeddings))
 
         if at is None:
-            return Scorer(
-                system, lambda x: system.embed(system.standardize(system.pre_emphasize(x))), head
-            )
+            return Scorer(system, lambda windows: system.embed(system.preprocess(windows)), head)
 
         audio, device = as_audio(at), system.front_end.device
         n_own = len(next(audio.waveforms(WINDOW_SAMPLES)))

@@ -21,12 +21,12 @@ from iwax.nn.published.systems import read_system
 from iwax.persistence.codec import file_names
 from iwax.persistence.folder import load
 
-BUNDLED = "iwax-base"
+_BUNDLED = "iwax-base"
 _MANIFEST = "iwax.json"
 
 
 def load_pretrained(
-    name: str | os.PathLike[str] = BUNDLED,
+    name: str | os.PathLike[str] = _BUNDLED,
     *,
     revision: str | None = None,
     spoof_label: str | int | None = None,
@@ -70,8 +70,8 @@ def load_pretrained(
     array(['bonafide'], dtype='<U8')
     """
     resolve_device(device)
-    if name == BUNDLED:
-        with resources.as_file(resources.files("iwax.persistence") / BUNDLED) as folder:
+    if name == _BUNDLED:
+        with resources.as_file(resources.files("iwax.persistence") / _BUNDLED) as folder:
             return _load_saved(folder, spoof_label, device)
 
     repository, file = open_source(name, revision)

@@ -1,6 +1,7 @@
 """Read a published front-end, under the names of ``transformers`` or of fairseq."""
 
 import os
+from contextlib import suppress
 
 from iwax.nn.frontend import Config, FrontEnd
 from iwax.nn.published.families import family_of_front_end
@@ -25,18 +26,15 @@ def load_front_end(
 ) -> tuple[FrontEnd, bool | None]:
     """Return a checkpoint's first layers, and whether it expects standardised input, if known."""
     repository, file = open_source(checkpoint, revision)
-    config_file = repository.find("config.json")
-    config = read_json(config_file) if config_file else {}
     with naming(checkpoint):
-        if "model_type" in config:  # refuse before the large download
-            front_end_class(config)
+        _check_before_download(repository)
     weights = read_weights(repository, file or find_weights(repository))
+    family = family_of_front_end(weights)  # a config.json beside such weights may mislead
+    config = {} if family else read_json(repository.require("config.json"))
     with naming(checkpoint):
-        if family := family_of_front_end(weights):  # a config.json beside these may mislead
+        if family:
             weights = rename_published(take(weights, family.prefixes[0]))
             config = infer_config(weights) | family.preprocessing_fields
-        elif config_file is None:
-            raise FileNotFoundError(f"{repository.name} has no config.json. Give a model that has.")
         kind = front_end_class(config)
         front_end = kind.from_checkpoint(config, _without_head(weights), n_layers)
     standardizes = family.standardizes if family else _expects_standardized_input(repository)
@@ -46,6 +44,14 @@ def load_front_end(
 def load_config(checkpoint: str | os.PathLike[str]) -> Config:
     """Read a checkpoint's architecture, and none of its weights."""
     return read_json(Repository(checkpoint).require("config.json"))
+
+
+def _check_before_download(repository: Repository) -> None:
+    """Refuse a hub model of another kind by its configuration, since its weights are large."""
+    with suppress(ConnectionError):
+        file = None if repository.is_local else repository.find("config.json")
+        if file and "model_type" in (config := read_json(file)):
+            front_end_class(config)
 
 
 def _without_head(weights: Weights) -> Weights:

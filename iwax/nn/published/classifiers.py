@@ -30,9 +30,10 @@ def find_spoof_logit(config: Config, spoof_label: str | int | None) -> int:
                 "card, and pass it as spoof_label."
             )
         return meanings.index(SPOOF)
-    for names in (labels, ["0", "1"]):
-        if names.count(str(spoof_label)) == 1:
-            return names.index(str(spoof_label))
+    choices: list[list[object]] = [[*labels], [0, 1], ["0", "1"]]  # a command line gives only text
+    for names in choices:
+        if names.count(spoof_label) == 1:
+            return names.index(spoof_label)
     raise ValueError(f"spoof_label={spoof_label!r} must be one of its labels {labels}, or 0 or 1.")
 
 

@@ -61,13 +61,17 @@ class System(nn.Module):
         variance, mean = torch.var_mean(measured, -1, correction=0, keepdim=True)
         return (waveforms - mean) / (variance + self.variance_floor).sqrt()
 
+    def preprocess(self, waveforms: Tensor) -> Tensor:
+        """Apply both steps to audio of shape (batch, n_samples)."""
+        return self.standardize(self.pre_emphasize(waveforms))
+
     def embed(self, waveforms: Tensor) -> Tensor:
         """Return the embeddings of preprocessed audio of shape (batch, n_samples)."""
         return self.backend.embed(*self.front_end(waveforms, self.layers))
 
     def forward(self, waveforms: Tensor) -> Tensor:
         """Return logits of shape (batch, 2), for audio that is not yet preprocessed."""
-        return self.backend.out_layer(self.embed(self.standardize(self.pre_emphasize(waveforms))))
+        return self.backend.out_layer(self.embed(self.preprocess(waveforms)))
 
 
 def restore_system(architecture: Architecture, weights: Weights, *, copy: bool = True) -> System:
