@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from iwax._labels import BONAFIDE, SPOOF
 from iwax._utils import check_option
 from iwax.audio import WINDOW_SAMPLES, Audio, Window, as_audio
 from iwax.detection import Assessment, Detector, Scorer, WindowScores
+from iwax.detection.base import Windows
 from iwax.detectors.base import to_log_odds
 from iwax.detectors.pieces import iter_pieces
 from iwax.inference.engine import PRECISIONS, Engine, EngineSettings
@@ -36,10 +37,11 @@ class PublishedDetector(NetworkOwner[System], Detector):
 
     Parameters
     ----------
-    windows : {"all", "first"}, default="all"
+    windows : {"all", "disjoint", "first"}, default="all"
         "all" scores all of a clip. AntiDeepfake, Nes2Net-X and the ``transformers`` classifiers
-        read it whole, or in even pieces if it lasts over 30 s, and the others in 4 s windows.
-        "first" scores only the first 4 s window, which a shorter clip repeats to fill.
+        read it whole, or in even pieces if it lasts over 30 s, and the others in 4 s windows that
+        overlap by half. For every family, "disjoint" scores 4 s windows without overlap, and
+        "first" only the first. A shorter clip repeats to fill its window.
     device : str or torch.device, default="auto"
         "auto" is CUDA where there is one, and else the CPU.
     precision : {"auto", "float32", "float16", "bfloat16"}, default="auto"
@@ -70,7 +72,7 @@ class PublishedDetector(NetworkOwner[System], Detector):
     def __init__(
         self,
         *,
-        windows: Literal["all", "first"] = "all",
+        windows: Windows = "all",
         device: str | torch.device = "auto",
         precision: str = "auto",
     ) -> None:
