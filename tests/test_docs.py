@@ -1,7 +1,7 @@
 """Run the README, the guide, the docstrings and the recipes as they are written.
 
 The corpus, the checkpoints and the files that they name are tiny stand-ins in a temporary folder,
-and every training recipe is cut to one epoch.
+every training recipe is cut to one epoch, and ``augment="auto"`` makes no altered copies.
 """
 
 import copy
@@ -13,6 +13,7 @@ import runpy
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -23,10 +24,12 @@ from sklearn import linear_model, model_selection, preprocessing
 from sklearn.pipeline import make_pipeline
 
 import iwax
+from iwax.audio import alteration
 from iwax.nn import aasist
 from iwax.nn.ecapa import ECAPA
 from iwax.nn.published import speakers
 from iwax.nn.resnet import SpeakerResNet
+from iwax.persistence import codec
 from iwax.study import comparison, experiment
 from iwax.training import settings
 
@@ -101,6 +104,7 @@ def stand_ins(tmp_path_factory, make_checkpoint, torchaudio):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
+        patch.setattr(alteration, "default_augmenters", list)
         patch.setattr(speakers, "_WAVLM_LARGE", wavlm.config.to_dict())
         patch.setattr(experiment, "PAPER_BANDS", [(0, 128)])
         patch.setitem(comparison.PAPER_BOOSTING, "n_estimators", 5)
@@ -143,8 +147,16 @@ def given(stand_ins):
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.stem)
 def test_page(page, given):
     names = given | {"model": copy.deepcopy(given["model"])}
-    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        exec(compile(block, page, "exec"), names)
+    with mock.patch.dict(codec._CLASSES):  # a page may register classes
+        for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+            exec(compile(block, page, "exec"), names)
+
+
+def test_the_api_page_lists_every_public_name():
+    listed = set(re.findall(r"iwax\.(?:\w+\.)?(\w+)", (ROOT / "docs/api.rst").read_text()))
+    parts = [getattr(iwax, name) for name in iwax.__all__ if f"iwax.{name}" in MODULES]
+    public = {name for module in [iwax, *parts] for name in module.__all__}
+    assert {name for name in public - listed if f"iwax.{name}" not in MODULES} == set()
 
 
 @pytest.mark.parametrize("test", SKIPPED_DOCSTRINGS, ids=lambda test: test.name.rpartition(".")[2])
