@@ -10,6 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from numbers import Real
+from typing import Any
 
 import av
 import numpy as np
@@ -40,7 +41,7 @@ class Condition(ABC):
     probability: float = field(default=1.0, kw_only=True)
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.probability, Real) and 0 <= self.probability <= 1):
+        if not (isinstance(self.probability, Real) and 0 <= float(self.probability) <= 1):
             raise ValueError(f"probability must be from 0 to 1, got {self.probability!r}.")
 
     def __call__(self, waveform: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -288,11 +289,10 @@ def _norm(samples: np.ndarray) -> float:
 
 
 def _check_setting(name: str, setting: Setting, least: float, most: float) -> None:
-    match setting:
-        case Real() if least <= setting <= most:
-            return
-        case (Real() as low, Real() as high) if least <= low <= high <= most:
-            return
+    ends: Any = setting if isinstance(setting, tuple | list) else (setting, setting)
+    is_pair = len(ends) == 2 and all(isinstance(end, Real) for end in ends)
+    if is_pair and least <= ends[0] <= ends[1] <= most:
+        return
     raise ValueError(
         f"{name} must be a number or a range (low, high) from {least} to {most}, got {setting!r}."
     )
@@ -320,7 +320,7 @@ def _encode(waveform: np.ndarray, codec: str, kbps: float) -> io.BytesIO:
     with av.open(file, "w", format=container) as media:
         stream = media.add_stream(encoder, SAMPLE_RATE, dict(options), layout="mono")
         assert isinstance(stream, av.AudioStream)
-        stream.bit_rate = round(1000 * kbps)
+        stream.codec_context.bit_rate = round(1000 * kbps)
         media.mux([*stream.encode(frame), *stream.encode(None)])
     file.seek(0)
     return file
