@@ -1,4 +1,4 @@
-"""The linear head: logistic regression on standardised columns."""
+"""The linear heads: logistic or ridge regression on standardised columns."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Self
@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import safetensors.numpy
 import torch
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
 
@@ -14,6 +14,9 @@ from iwax.classifier.base import Booster
 
 # C times the number of columns, so that the prior on the log-odds does not widen with the read-out.
 _PRIOR_VARIANCE = 75
+_PENALTY_PER_COLUMN = 0.05
+
+Line = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(eq=False)
@@ -28,12 +31,17 @@ class Linear(Booster):
 
     @classmethod
     def train(cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, **params: Any) -> Self:
-        """Fit, with ``params`` for scikit-learn's ``LogisticRegression``."""
+        """Fit, with ``params`` for the scikit-learn estimator."""
         scaler = StandardScaler().set_output(transform="default").fit(X, sample_weight=weights)
-        seed = params.pop("seed")
-        defaults = {"C": _PRIOR_VARIANCE / X.shape[1], "max_iter": 2000, "random_state": seed}
-        model = LogisticRegression(**defaults | params).fit(scaler.transform(X), y, weights)
-        return cls(model.coef_[0] / scaler.scale_, scaler.mean_, scaler.scale_, model.intercept_)
+        params["random_state"] = params.pop("seed")
+        slopes, intercept = cls._solve(scaler.transform(X), y, weights, params)
+        return cls(slopes / scaler.scale_, scaler.mean_, scaler.scale_, intercept)
+
+    @staticmethod
+    def _solve(X: np.ndarray, y: np.ndarray, weights: Any, params: dict[str, Any]) -> Line:
+        defaults = {"C": _PRIOR_VARIANCE / X.shape[1], "max_iter": 2000}
+        model = LogisticRegression(**defaults | params).fit(X, y, weights)
+        return model.coef_[0], model.intercept_
 
     def contributions(self, X: np.ndarray) -> np.ndarray:
         """Return each column's exact term, and last the average training row's log-odds."""
@@ -59,6 +67,17 @@ class Linear(Booster):
     def from_bytes(cls, data: bytes) -> Self:
         """Read what :meth:`to_bytes` wrote."""
         return cls(**safetensors.numpy.load(data))
+
+
+class Ridge(Linear):
+    """Penalised least squares. Every row shapes it, and not only those near the boundary."""
+
+    @staticmethod
+    def _solve(X: np.ndarray, y: np.ndarray, weights: Any, params: dict[str, Any]) -> Line:
+        defaults = {"alpha": _PENALTY_PER_COLUMN * X.shape[1], "copy_X": False}
+        model = RidgeClassifier(**defaults | params).fit(X, y, weights)
+        # It estimates 2 p - 1, which near even odds is half the log-odds.
+        return 2 * np.ravel(model.coef_), 2 * np.ravel(model.intercept_)
 
 
 class _LinearModule(nn.Module):
