@@ -79,6 +79,25 @@ def check_shares(weights: Any, n_parts: int) -> np.ndarray:
     return shares / shares.sum()
 
 
+def check_spans(values: Any, name: str) -> np.ndarray:
+    """Return the argument called ``name`` as starts and ends in seconds, of shape (n_spans, 2)."""
+    try:
+        spans = np.array([(start, end) for start, end in values], float).reshape(-1, 2)
+    except (TypeError, ValueError):
+        spans = np.full((1, 2), np.nan)
+    if not ((spans[:, 0] >= 0) & (spans[:, 0] <= spans[:, 1])).all():
+        raise ValueError(
+            f"{name} must be pairs of seconds with 0 <= start <= end, got {values!r:.80}."
+        )
+    return spans
+
+
+def is_inside(times: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Tell which times lie in any of the spans, which may overlap."""
+    starts, ends = np.sort(spans.T)
+    return starts.searchsorted(times, "right") > ends.searchsorted(times, "right")
+
+
 def tenths(values: np.ndarray) -> list[np.ndarray]:
     """Split values into the paper's ten intervals, or one for each if they are fewer."""
     return np.array_split(values, min(10, len(values)))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 NO_VALUE = "-"
 SCORE_COLUMNS = ("score", "asv_score", "sasv_score")
+TIME_COLUMNS = ("start", "end", "duration")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ HEADER_NAMES = {
     "asv_score": "asvscore",
     "sasv_score": "sasvscore",
     "split": "split partition subset",
+    "start": "start starts starttime startseconds onset begin",
+    "end": "end ends endtime endseconds stop",
 }
 """What a header may call each column, best first, ignoring case and punctuation.
 
@@ -113,6 +116,17 @@ TRIAL_LISTS = (
     TRIALS_VOXCELEB,
 )
 ENROLMENT = Format("enrolment list", "speaker ids")
+
+SPAN_LISTS = (
+    Format("table of spans", "id start end label", has_header=True),
+    Format("table of spans", "id start duration label", has_header=True),
+    Format("table of spans", "id start end", has_header=True),
+    Format("table of spans", "id start duration", has_header=True),
+    Format("RTTM", "type id channel start duration text subtype label confidence lookahead"),
+    Format("RTTM", "type id channel start duration text subtype label confidence"),
+    Format("list of spans", "id start end label"),
+    Format("list of spans", "id start end"),
+)
 
 SCORE_FILES = {
     "asvspoof5_track2": Format(

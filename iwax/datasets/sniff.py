@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from iwax._labels import label_meaning, trial_meaning
-from iwax.datasets.formats import HEADER_NAMES, NO_VALUE, SCORE_COLUMNS, Format
+from iwax.datasets.formats import HEADER_NAMES, NO_VALUE, SCORE_COLUMNS, TIME_COLUMNS, Format
 from iwax.datasets.layouts import has_audio_suffix
 
 # A space stands for any run of white space. The comma is last: it may be a decimal mark.
@@ -24,7 +24,7 @@ _FITS: dict[str, Callable[[str], object]] = {
     "file": has_audio_suffix,
     "clip": lambda cell: has_audio_suffix(cell) or _NUMBERED_ID.fullmatch(cell),
     "blank": lambda cell: cell == NO_VALUE,
-    **dict.fromkeys(SCORE_COLUMNS, _NUMBER.fullmatch),
+    **dict.fromkeys(SCORE_COLUMNS + TIME_COLUMNS, _NUMBER.fullmatch),
 }
 """What a cell of each kind looks like."""
 

@@ -15,7 +15,7 @@ import pandas as pd
 
 from iwax._labels import BONAFIDE, NONTARGET, SPOOF, TARGET, label_meaning, trial_meaning
 from iwax.datasets import formats
-from iwax.datasets.formats import NO_VALUE, SCORE_COLUMNS, Format
+from iwax.datasets.formats import NO_VALUE, SCORE_COLUMNS, TIME_COLUMNS, Format
 from iwax.datasets.sniff import Dialect, sniff, split_line
 from iwax.datasets.splits import is_split_name
 
@@ -179,7 +179,9 @@ def _convert(table: pd.DataFrame, format: Format, spoof_label: object, may_use_w
         if is_a_part and (table[name] == NO_VALUE).all():
             del table[name]  # a track 2 system with one score
         else:
-            table[name] = _to_scores(table[name])
+            table[name] = _to_numbers(table[name], "a score")
+    for name in set(TIME_COLUMNS) & set(format.columns):
+        table[name] = _to_numbers(table[name], "a time in seconds")
     if "same" in format.columns:
         meanings = {"1": TARGET, "0": NONTARGET}
         table["trial"] = _to_words(table.pop("same"), meanings.get, "Use 1 or 0.")
@@ -208,21 +210,21 @@ def _convert(table: pd.DataFrame, format: Format, spoof_label: object, may_use_w
         format.columns
     ):
         names = ["id"]  # only speaker trials may name a clip again
-    if names:
+    if names and format not in formats.SPAN_LISTS:
         refuse_rows(table.duplicated(names), table[names[0]], "a repeated id", "Keep one of each.")
 
 
-def _to_scores(cells: pd.Series) -> np.ndarray:
+def _to_numbers(cells: pd.Series, kind: str) -> np.ndarray:
     try:
-        scores = cells.to_numpy().astype(np.float64)
+        numbers = cells.to_numpy().astype(np.float64)
     except ValueError:
         text = cells.str.replace("\u2212", "-")
         if not text.str.contains(".", regex=False).any():
             text = text.str.replace(",", ".")
-        scores = text.where(pd.to_numeric(text, errors="coerce").notna()).to_numpy().astype(float)
-    problem = "a score that is NaN, infinite or not a number"
-    refuse_rows(~np.isfinite(scores), cells, problem, "Write each as a plain number, like -1.5.")
-    return scores
+        numbers = text.where(pd.to_numeric(text, errors="coerce").notna()).to_numpy().astype(float)
+    problem = f"{kind} that is NaN, infinite or not a number"
+    refuse_rows(~np.isfinite(numbers), cells, problem, "Write each as a plain number, like -1.5.")
+    return numbers
 
 
 def _to_labels(cells: pd.Series, spoof_label: object, may_use_words: bool) -> pd.Series:

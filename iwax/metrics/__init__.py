@@ -20,6 +20,7 @@ from iwax.metrics.countermeasure import (
     equal_error_rate,
     min_dcf,
 )
+from iwax.metrics.frames import frame_eer
 from iwax.metrics.report import Report, evaluate
 from iwax.metrics.sasv import macro_adcf, min_adcf, sasv_metrics, tandem_metrics
 
@@ -40,6 +41,7 @@ __all__ = [
     "eer_scorer",
     "equal_error_rate",
     "evaluate",
+    "frame_eer",
     "macro_adcf",
     "min_adcf",
     "min_dcf",
