@@ -36,7 +36,7 @@ def format_of(media: InputContainer) -> str:
 
 def read_length(part: Part, media: InputContainer, stream: av.AudioStream) -> StatedLength:
     """Return the length that a file states for an audio track."""
-    if (n_frames := part.stated.get("n_frames")) and (rate := stream.sample_rate):
+    if (n_frames := part.stated.get("n_frames")) and (rate := stream.codec_context.sample_rate):
         samples_per_mp3_frame = 1152 if rate >= 32_000 else 576
         return StatedLength(n_frames * samples_per_mp3_frame / rate, 0, CODEC_PADDING_SECONDS)
 

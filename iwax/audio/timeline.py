@@ -68,7 +68,8 @@ class Timeline:
         self.stated = read_length(part, media, stream)
         self.junk_finder = JunkFinder(part, self.format, stream)
 
-        self.rate, self.n_channels = stream.sample_rate, stream.layout.nb_channels
+        decoder = stream.codec_context
+        self.rate, self.n_channels = decoder.sample_rate, decoder.layout.nb_channels
         self.origin: float | None = None  # the timestamp of the first sample
         self.seconds = 0.0  # yielded so far
         self.filled = self.lost = 0.0  # of those: silence for any gap, and for damage

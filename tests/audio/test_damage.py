@@ -67,7 +67,7 @@ def encoded(kind, n_channels=1, start=0):
     file, layout = io.BytesIO(), ["mono", "stereo"][n_channels - 1]
     with av.open(file, "w", container) as media:
         stream = media.add_stream(codec, rate=rate, layout=layout)
-        stream.bit_rate = 48_000 * n_channels
+        stream.codec_context.bit_rate = 48_000 * n_channels
         frame = av.AudioFrame.from_ndarray(samples, "fltp", layout)
         frame.sample_rate, frame.pts = rate, start * rate
         media.mux([*stream.encode(frame), *stream.encode(None)])
