@@ -24,5 +24,6 @@ from .persistence import export_onnx as export_onnx
 from .persistence import load as load
 from .persistence import load_pretrained as load_pretrained
 from .persistence import save as save
+from .screening import screen as screen
 from .training import FineTune as FineTune
 from .training import Training as Training

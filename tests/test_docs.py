@@ -87,6 +87,8 @@ def stand_ins(tmp_path_factory, make_checkpoint, torchaudio):
     for name in ("a.flac", "b.mp3"):
         shutil.copy(corpus.paths[0], folder / name)
     iwax.explain.Sound(np.tile(iwax.load_audio(corpus.paths[1]), 12)).save(folder / "call.m4a")
+    (folder / "inbox").mkdir()
+    shutil.copy(folder / "call.m4a", folder / "inbox")
     front_end = make_checkpoint(num_hidden_layers=24, conv_dim=[8] * 7)
     for name in ("base-960h", "large-xlsr-53", "xls-r-1b"):
         shutil.copytree(front_end, folder / f"facebook/wav2vec2-{name}")

@@ -1,6 +1,6 @@
 """Verdicts and reports for files."""
 
-from iwax.screening.fitting import fit_thresholds
-from iwax.screening.thresholds import Thresholds, choose_thresholds, decide
+import lazy_loader
 
-__all__ = ["Thresholds", "choose_thresholds", "decide", "fit_thresholds"]
+# Lazy, so that a worker that surveys files loads neither torch nor scikit-learn.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

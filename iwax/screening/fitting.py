@@ -1,19 +1,86 @@
-"""``fit_thresholds``: calibrate a model on held-out clips, and give it thresholds."""
+"""Make a model ready for screening: calibrated on held-out clips, and with thresholds."""
 
 import copy
+import warnings
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import check_consistent_length
 
 from iwax._labels import BONAFIDE, SPOOF, label_meaning
-from iwax._steps import sign_of, spoof_label_of
+from iwax._steps import groups_arguments, sign_of, spoof_label_of
 from iwax.audio import as_audio
 from iwax.calibration import LLRCalibrator
+from iwax.classifier import IWAXClassifier
+from iwax.classifier.holdout import hold_out_groups
+from iwax.datasets import Corpus
+from iwax.datasets.formats import NO_VALUE
 from iwax.detection import unwrap
+from iwax.extractor import Pooling, W2V2Extractor
 from iwax.metrics.inputs import encode
 from iwax.screening.thresholds import FALSE_ACCUSATIONS, MISSES, check_rates, choose_thresholds
+
+CHECKPOINT, N_LAYERS = "facebook/wav2vec2-base-960h", 4
+_HELD_OUT_SHARE = 0.3
+
+
+def fit_detector(
+    corpus: Corpus,
+    model: BaseEstimator | None = None,
+    *,
+    false_accusations: float = FALSE_ACCUSATIONS,
+    misses: float = MISSES,
+) -> LLRCalibrator:
+    """Fit a model on about 70% of a corpus, and its calibration and thresholds on the rest.
+
+    The rest is of other sources, if the corpus has a ``source`` column, or else of other speakers,
+    if it knows them. Clips that begin with the same samples count as one.
+
+    Parameters
+    ----------
+    corpus : Corpus
+        Labelled clips. The default rates need about 110 genuine ones and 55 spoofs.
+    model : estimator, default=None
+        It is cloned. By default a linear head on the first 4 layers of wav2vec2-base.
+    false_accusations, misses : float, default=0.03 and 0.06
+        As in :func:`fit_thresholds`.
+
+    Returns
+    -------
+    calibrated : LLRCalibrator
+        Ready for :func:`~iwax.screen`.
+
+    Warns
+    -----
+    UserWarning
+        If the clips are too few to support a rate, or the speakers too few to hold some out.
+    """
+    check_rates(false_accusations, misses)
+    is_spoof = corpus.labels == SPOOF
+    if min(is_spoof.sum(), (~is_spoof).sum()) < 3:
+        raise ValueError(f"Fitting needs at least 3 clips of each class. It got {corpus}.")
+    hashes = as_audio(corpus.paths).hashes()
+    distinct = np.sort(np.unique(hashes, return_index=True)[1])
+    corpus = corpus[distinct]
+    groups, held_out = _hold_out(corpus)
+    model = make_linear_model() if model is None else clone(model)
+    training, rest = corpus[~held_out], corpus[held_out]
+    arguments = dict.fromkeys(groups_arguments(model), groups[~held_out])
+    model.fit(training.paths, training.labels, **arguments)
+    return fit_thresholds(
+        model, rest.paths, rest.labels, false_accusations=false_accusations, misses=misses
+    )
+
+
+def make_linear_model(checkpoint: str = CHECKPOINT, n_layers: int = N_LAYERS) -> BaseEstimator:
+    """Return the kind of model that holds up best on unseen sources, without its analyses."""
+    readout = Pooling(tuple(range(n_layers + 1)), ("mean", "log_std"))
+    return make_pipeline(
+        W2V2Extractor(checkpoint, n_layers=n_layers),
+        IWAXClassifier(readout=readout, booster="linear", temporal=False, bands=None),
+    )
 
 
 def fit_thresholds(
@@ -79,6 +146,27 @@ def fit_thresholds(
         labels, scores, shifts, false_accusations=false_accusations, misses=misses
     )
     return calibrated
+
+
+def _hold_out(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
+    """Return each clip's group, and a mask of whole groups. Each side has both classes."""
+    is_spoof, own = corpus.labels == SPOOF, np.arange(len(corpus))
+    speakers = np.where(corpus.speakers == NO_VALUE, own, corpus.speakers)
+    sources = np.asarray(corpus.table.get("source", NO_VALUE), object)
+    sources = np.where((sources == NO_VALUE) | (sources == ""), speakers, sources)
+    for groups in (sources, speakers, own):
+        rng, everyone = np.random.default_rng(0), np.ones(len(corpus), bool)
+        held_out = hold_out_groups(is_spoof, groups, _HELD_OUT_SHARE, rng, everyone)
+        if len(set(is_spoof[held_out])) < 2:
+            continue
+        if groups is own:
+            warnings.warn(
+                "There are too few speakers or sources to hold some out, so the error rates are "
+                "measured on voices that the model knows. Expect more errors on others.",
+                stacklevel=3,
+            )
+        return groups.astype(str), held_out
+    raise ValueError(f"The clips repeat each other, which leaves only {corpus}. Add other clips.")
 
 
 def _as_words(model: BaseEstimator, y: ArrayLike) -> np.ndarray:

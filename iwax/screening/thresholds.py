@@ -13,6 +13,7 @@ from iwax.audio.speech import MIN_SPEECH_SECONDS
 from iwax.metrics.inputs import orient
 
 INCONCLUSIVE, NO_SPEECH, UNREADABLE = "inconclusive", "no_speech", "unreadable"
+VERDICTS = (SPOOF, INCONCLUSIVE, BONAFIDE, NO_SPEECH, UNREADABLE)
 FALSE_ACCUSATIONS, MISSES = 0.03, 0.06
 ENOUGH_SPEECH_SECONDS = 0.5
 

@@ -1,13 +1,17 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 import iwax
 from iwax.calibration import LLRCalibrator
-from iwax.datasets import make_spoofing_corpus
-from iwax.screening import choose_thresholds, decide, fit_thresholds
+from iwax.datasets import Corpus
+from iwax.screening import choose_thresholds, decide, fit_detector, fit_thresholds, fitting
 
 
 def draw(rng, n_each):
@@ -64,11 +68,6 @@ def test_unfamiliar_audio_and_little_speech_get_no_verdict():
     assert tuple(decide(*numbers, thresholds)) == expected
 
 
-@pytest.fixture(scope="module")
-def held_out():
-    return make_spoofing_corpus(68, strength=4, span=(0.2, 3.8), random_state=1)
-
-
 def test_one_pass_calibrates_and_the_thresholds_are_saved(
     pipeline, held_out, forward_passes, tmp_path
 ):
@@ -99,3 +98,38 @@ def test_bad_rates_and_labels_are_refused(pipeline, corpus):
         fit_thresholds(pipeline, corpus.paths[:2], [0, 1])
     with pytest.raises(ValueError, match="No spoof clip"):
         fit_thresholds(pipeline, corpus.paths[:2], ["real", "real"])
+
+
+@pytest.fixture
+def sides(monkeypatch):
+    """Record the clips that ``fit_detector`` fits on, and those that it holds out."""
+    seen = {}
+
+    class Recorder(BaseEstimator):
+        def fit(self, X, y, groups=None):
+            seen["fitted"] = set(X)
+
+    monkeypatch.setattr(fitting, "make_linear_model", Recorder)
+    monkeypatch.setattr(fitting, "fit_thresholds", lambda _, X, y, **__: seen.update(held=set(X)))
+    return seen
+
+
+@pytest.mark.parametrize("column", ["speaker", "source"])
+def test_thresholds_come_from_other_speakers_or_sources(column, corpus, sides):
+    table = corpus.table.assign(source=np.arange(60) // 12) if column == "source" else corpus.table
+    fit_detector(Corpus(table))
+    fitted, held = (set(table[column][table["path"].isin(paths)]) for paths in sides.values())
+    assert fitted.isdisjoint(held)
+    assert len(sides["fitted"]) + len(sides["held"]) == 60
+    assert 12 <= len(sides["held"]) <= 24
+
+
+def test_one_speaker_is_warned_of_and_a_copy_is_never_held_out(corpus, sides, tmp_path):
+    copies = corpus.table.assign(path=[shutil.copy(path, tmp_path) for path in corpus.paths])
+    with pytest.warns(UserWarning, match="too few speakers"):
+        fit_detector(Corpus(pd.concat([corpus.table, copies]).assign(speaker="Ann")))
+    fitted, held = ({Path(path).name for path in paths} for paths in sides.values())
+    assert fitted.isdisjoint(held)
+    assert (len(fitted), len(held)) == (42, 18)
+    with pytest.raises(ValueError, match="at least 3 clips of each class"):
+        fit_detector(corpus[:4])
