@@ -20,6 +20,8 @@ from .detection import ShiftWarning as ShiftWarning
 from .extractor import FrameFeatures as FrameFeatures
 from .extractor import Pooling as Pooling
 from .extractor import W2V2Extractor as W2V2Extractor
+from .inference.storage import cache_info as cache_info
+from .inference.storage import clear_cache as clear_cache
 from .persistence import export_onnx as export_onnx
 from .persistence import load as load
 from .persistence import load_pretrained as load_pretrained

@@ -69,7 +69,7 @@ def _move_the_preprocessor(state: State) -> None:
 _MIGRATIONS: list[tuple[int, str, Callable[[State], None]]] = [
     (2, "W2V2Extractor", _add(torch_compile="auto", cache_dir=None)),
     (2, "IWAXClassifier", _add(shift_model_=None, readout_moments_=None)),
-    (3, "W2V2Extractor", _add(revision=None)),
+    (3, "W2V2Extractor", _add(revision=None, cache_limit=100)),
     (3, "W2V2Extractor", _move_the_preprocessor),
     (3, "IWAXClassifier", _name_the_layers),
     (3, "Detector", _add(shift_model_=None, speech_only_=False, temperatures_=np.ones(2))),

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, product
 from operator import itemgetter
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -24,6 +23,7 @@ from iwax.extractor.readout import (
 from iwax.inference.batches import Batch
 from iwax.inference.cache import CachedRead, Entry, Variant
 from iwax.inference.engine import Engine
+from iwax.inference.storage import Storage
 from iwax.nn.frontend import Forward, Geometry, Layer
 
 # A layer's summary has a row for each of these, and is far smaller than its frames.
@@ -31,7 +31,7 @@ _SUMMARY_ROWS: list[str | float] = [*STATISTICS, *POSITIONS]
 
 
 def read_cached(
-    folder: Path,
+    storage: Storage,
     engine: Engine,
     audio: Audio,
     hop: int | None,
@@ -61,7 +61,7 @@ def read_cached(
     entries = (kept if all(blocks) else frames) + summaries
     stored = [Variant(prepare, [recipe, _SUMMARY_ROWS], entries) for prepare, recipe in variants]
     wanted = summaries if all(blocks) else frames
-    for places, values in CachedRead(folder, engine, audio, hop, layers, stored, wanted):
+    for places, values in CachedRead(storage, engine, audio, hop, layers, stored, wanted):
         if all(blocks):
             by_layer = dict(zip(layers, values, strict=True))
             parts = [[by_layer[layer][:, :, row] for layer, row in own] for own in blocks]

@@ -20,6 +20,7 @@ from iwax.extractor.module import LazyFrontEnd
 from iwax.extractor.readout import ReadoutLike, as_readout, name_columns
 from iwax.extractor.tables import ReadOutFrames
 from iwax.inference.engine import PRECISIONS
+from iwax.inference.storage import check_gigabytes
 from iwax.nn.aasist import ENCODERS
 from iwax.nn.devices import resolve_device
 from iwax.nn.tuning import TunableSystem
@@ -68,7 +69,9 @@ class W2V2Extractor(TransformerMixin, LazyFrontEnd):
         100,000 windows. Without a compiler it warns and goes on.
     cache_dir : str or path-like, default=None
         A folder that keeps the frames, so that a clip passes the network once for each filter.
-        Processes that share it also share the work. It takes up to 1 MB a window for XLS-R.
+        It takes up to 1 MB a window for XLS-R.
+    cache_limit : float, default=100
+        The most that ``cache_dir`` may hold, in GB. What has gone unused longest makes room.
     allow_tuned_clips : bool, default=False
         Whether the clips that it was fine-tuned on may count as held out, in the classifier's
         analyses and in cross-validation. Their scores are far too good.
@@ -107,6 +110,7 @@ class W2V2Extractor(TransformerMixin, LazyFrontEnd):
         batch_size: Literal["auto"] | int = "auto",
         torch_compile: Literal["auto"] | bool = "auto",
         cache_dir: str | os.PathLike[str] | None = None,
+        cache_limit: float = 100,
         allow_tuned_clips: bool = False,
     ) -> None:
         super().__init__()
@@ -122,6 +126,7 @@ class W2V2Extractor(TransformerMixin, LazyFrontEnd):
         self.batch_size = batch_size
         self.torch_compile = torch_compile
         self.cache_dir = cache_dir
+        self.cache_limit = cache_limit
         self.allow_tuned_clips = allow_tuned_clips
 
     def fit(
@@ -224,6 +229,7 @@ class W2V2Extractor(TransformerMixin, LazyFrontEnd):
         check_option("precision", self.precision, PRECISIONS)
         if not isinstance(self.cache_dir, str | os.PathLike | None):
             raise TypeError(f"cache_dir must be a folder or None, got {self.cache_dir!r}.")
+        check_gigabytes("cache_limit", self.cache_limit)
         if self.batch_size != "auto":
             check_count("batch_size", self.batch_size)
 

@@ -1,10 +1,10 @@
 """A lazy view of the frames that an extractor gives for some audio."""
 
 import copy
+import json
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +26,8 @@ from iwax.extractor.readout import (
 )
 from iwax.inference.batches import Batch
 from iwax.inference.engine import EngineSettings
+from iwax.inference.ranks import read_in_shares
+from iwax.inference.storage import Storage
 from iwax.nn.frontend import OUTPUT, Forward, Layer, depth_of, standardize
 
 Bands = tuple[SincBandFilter, ...]
@@ -251,10 +253,6 @@ class FrameFeatures(Frames):
         """Cut the bands of :meth:`in_band` out of standardised windows."""
         return _apply(self._bands, windows)
 
-    def _prepare(self, bands: Bands, windows: Tensor) -> Tensor:
-        windows = self.audio.apply_filters(windows)
-        return _apply(bands, standardize(windows) if self._standardizes else windows)
-
     def _run(
         self, reducers: Sequence[Reducer], hop: int | None, variants: Sequence[Bands]
     ) -> Iterator[Batch]:
@@ -275,24 +273,38 @@ class FrameFeatures(Frames):
         front_end = runner.front_end
         settings = extractor.precision, extractor.batch_size, extractor.torch_compile
         engine = runner.engine(self._version, EngineSettings(front_end.device, *settings))
-        prepares = [partial(self._prepare, bands) for bands in variants]
-        # The cache has no room for prompts, and no key for the code that an edit may hold.
-        if self._cache_dir is None or min(depths) < OUTPUT or front_end.edits():
-            windows = audio.windows(hop=hop or 1, first_only=hop is None, in_place=True)
+        prepares = [partial(_prepare, audio, self._standardizes, bands) for bands in variants]
+
+        def read(clips: Audio) -> Iterator[Batch]:
+            windows = clips.windows(hop=hop or 1, first_only=hop is None, in_place=True)
             reduce = partial(reduce_all, reducers, layers)
-            return engine.run(audio, windows, prepares, reduce, layers)
-        network = [runner.weights_digest(), front_end.settings, self._standardizes]
-        recipes = [[network, _kernels(audio.filters), _kernels(bands)] for bands in variants]
-        return read_cached(
-            Path(self._cache_dir).expanduser().absolute(),
-            engine,
-            audio,
-            hop,
-            reducers,
-            list(zip(prepares, recipes, strict=True)),
-            self.geometry,
-            kept_layers=() if any(variants) else self._kept_layers,
-        )
+            return engine.run(clips, windows, prepares, reduce, layers)
+
+        def recipes() -> list[object]:
+            network = [runner.weights_digest(), front_end.settings, self._standardizes]
+            return [[network, _kernels(audio.filters), _kernels(bands)] for bands in variants]
+
+        def read_through(storage: Storage, clips: Audio) -> Iterator[Batch]:
+            ways = list(zip(prepares, recipes(), strict=True))
+            kept_layers = () if any(variants) else self._kept_layers
+            return read_cached(
+                storage, engine, clips, hop, reducers, ways, self.geometry, kept_layers=kept_layers
+            )
+
+        def describe() -> object:
+            return json.dumps([recipes(), str(engine.dtype), hop]), reducers
+
+        if runner.is_edited:  # no key can stand for the code that an edit may hold
+            return read(audio)
+        if self._cache_dir is None or min(depths) < OUTPUT:  # the cache has no room for prompts
+            return read_in_shares(read, audio, describe, engine.device)
+        storage = Storage(self._cache_dir, extractor.cache_limit)
+        return read_in_shares(partial(read_through, storage), audio, describe, engine.device)
+
+
+def _prepare(audio: Audio, standardizes: bool, bands: Bands, windows: Tensor) -> Tensor:
+    windows = audio.apply_filters(windows)
+    return _apply(bands, standardize(windows) if standardizes else windows)
 
 
 def _apply(bands: Bands, windows: Tensor) -> Tensor:

@@ -33,6 +33,7 @@ class LazyFrontEnd(Migrating, BaseEstimator, nn.Module):
     batch_size: Literal["auto"] | int
     torch_compile: Literal["auto"] | bool
     cache_dir: str | os.PathLike[str] | None
+    cache_limit: float
     allow_tuned_clips: bool
     tuned_hashes_: np.ndarray
 

@@ -1,1 +1,1 @@
-"""Running any network over clips: batches, devices and the cache."""
+"""Running any network over clips: batches, devices, processes and the cache."""

@@ -24,6 +24,8 @@ class Runner:
         self._watcher, self._n_edits = Watcher(), 0
         self._engine: tuple[object, Engine] | None = None
         self._digest: str | None = None
+        self.is_edited = False
+        """Whether the present engine runs other modules than the architecture's own."""
 
     def version(self) -> Version:
         """Look at the front-end, which the user may have trained or edited since the last call."""
@@ -35,6 +37,9 @@ class Runner:
         """Return the engine of the version that was last seen."""
         key = version, self._n_edits, settings
         if self._engine is None or self._engine[0] != key:
+            self.is_edited = bool(self.front_end.edits())
+            # A user's hook may keep state, or count on the order of the windows.
+            settings = settings._replace(is_thread_safe=not self.is_edited)
             self._engine = key, Engine(self.front_end.for_inference, settings)
             self._digest = None
         return self._engine[1]

@@ -1,8 +1,6 @@
 import errno
-import json
+import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +10,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import iwax
-from iwax import Audio, IWAXClassifier, Pooling, SincBandFilter, W2V2Extractor
+from iwax import Audio, IWAXClassifier, Pooling, SincBandFilter
 from iwax.inference import cache, records
 
 CLIPS = [np.random.default_rng(n).normal(size=n).astype("f4") for n in (9_000, 64_600, 140_000)]
@@ -191,32 +189,67 @@ def test_the_folder_is_not_saved_with_the_model(cached, tmp_path):
     assert iwax.load(tmp_path / "model").cache_dir is None
 
 
-SCRIPT = """
-import json, os, sys, time
-from pathlib import Path
-from iwax import W2V2Extractor
-from iwax.nn.fused import _Fused
-
-checkpoint, *paths = sys.argv[1:]
-rank, sizes, run = os.environ["RANK"], [], _Fused.__call__
-view = W2V2Extractor(checkpoint, n_layers=2, cache_dir="cache", device="cpu").transform(paths)
-Path(f"ready{rank}").touch()
-while len(list(Path().glob("ready*"))) < 2:
-    time.sleep(0.01)
-_Fused.__call__ = lambda self, batch, layers: sizes.append(len(batch)) or run(self, batch, layers)
-features = view.read_out().tolist()
-Path(f"{rank}.json").write_text(json.dumps([sum(sizes), features]))
-"""
+WINDOW_GB = (201 + 7) * 32 * 4 / 1e9  # the frames and the summary of a tiny network
 
 
-def test_two_processes_share_the_work(checkpoint, corpus, tmp_path):
-    (tmp_path / "script.py").write_text(SCRIPT)
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    command = [*torchrun, "--local-addr=127.0.0.1", "script.py", checkpoint, *corpus.paths]
-    subprocess.run(command, cwd=tmp_path, check=True, timeout=200)
-    outputs = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
-    counts, features = zip(*outputs, strict=True)
-    assert sum(counts) == len(corpus)
-    assert min(counts) > 0
-    alone = W2V2Extractor(checkpoint, n_layers=2, device="cpu").transform(corpus.paths).read_out()
-    assert_same(features, [alone, alone])
+def gigabytes(folder):
+    return sum(file.stat().st_size for file in stored(folder)) / 1e9
+
+
+@pytest.mark.parametrize("n_windows", [0, 1, 3])
+def test_a_job_larger_than_the_limit_keeps_what_fits(cached, extractor, n_windows, forward_passes):
+    expected = every_window(extractor.transform(CLIPS))
+    cached.set_params(cache_limit=(n_windows + 0.5) * WINDOW_GB)
+    for _ in range(2):
+        for found, values in zip(every_window(cached.transform(CLIPS)), expected, strict=True):
+            assert_same(found, values)
+        assert gigabytes(cached.cache_dir) == pytest.approx(n_windows * WINDOW_GB, rel=0.01)
+    cached.set_params(cache_limit=1).transform(CLIPS).read_out()
+    forward_passes.clear()
+    cached.transform(CLIPS).read_out()
+    assert not forward_passes
+
+
+def test_what_went_unused_longest_makes_room(cached, forward_passes):
+    cached.set_params(cache_limit=2.5 * WINDOW_GB)
+    for row, n_passes in [(0, 1), (1, 1), (0, 0), (2, 1), (0, 0), (1, 1)]:
+        for file in stored(cached.cache_dir):  # time passes
+            os.utime(file, (0, file.stat().st_mtime - 10))
+        forward_passes.clear()
+        np.asarray(cached.transform([CLIPS[row]]))
+        assert sum(forward_passes) == n_passes
+        assert gigabytes(cached.cache_dir) <= cached.cache_limit
+
+
+def test_a_cache_that_is_cleared_during_a_read_still_answers(cached, extractor, monkeypatch):
+    monkeypatch.setattr(cache, "_READ_BATCH_SIZE", 1)
+    found = []
+    for _, values in cached.transform(CLIPS).iter_windows(lambda x: x[:, 3]):
+        found.append(values)
+        iwax.clear_cache(cached.cache_dir)
+    assert_same(np.concatenate(found), every_window(extractor.transform(CLIPS))[1])
+
+
+def test_the_cache_is_listed_and_only_its_own_files_are_cleared(cached):
+    folder = cached.cache_dir
+    cached.transform(CLIPS).read_out()
+    info = iwax.cache_info(folder)
+    assert sorted(info["content"]) == ["frames_-1", "summary_-1"]
+    assert info["gigabytes"].sum() == pytest.approx(gigabytes(folder))
+
+    store = stored(folder, "frames")[0].parent
+    (folder / "my/frames").mkdir(parents=True)
+    mine = [folder / "a.txt", store / "notes.records", folder / "my/frames" / f"{'0' * 32}.records"]
+    for file in mine:
+        file.write_text("mine")
+    assert iwax.clear_cache(folder, keep=1) == 0
+    assert iwax.clear_cache(folder) == pytest.approx(info["gigabytes"].sum())
+    assert {file for file in folder.rglob("*") if file.is_file()} == set(mine)
+    assert iwax.cache_info(folder).empty
+    assert not store.with_name("summary_-1").exists()
+
+
+@pytest.mark.parametrize("limit", [-1, "20 GB", None, float("nan")])
+def test_a_bad_limit_is_named(cached, limit):
+    with pytest.raises(ValueError, match="cache_limit must be a number of gigabytes"):
+        cached.set_params(cache_limit=limit).transform(CLIPS)
