@@ -161,7 +161,7 @@ class W2V2Extractor(TransformerMixin, LazyFrontEnd):
             return self
 
         settings = self.finetune.resolved()
-        device = self.front_end.device if self.is_loaded else resolve_device(self.device)
+        device = resolve_device(str(self.front_end.device) if self.is_loaded else self.device)
         # Tuning starts from the checkpoint, and a failed run leaves this extractor as it was.
         start: W2V2Extractor = clone(self).set_params(device="cpu")
         start.front_end.check_tuning(settings)

@@ -60,6 +60,7 @@ class LazyFrontEnd(Migrating, BaseEstimator, nn.Module):
         """What the lazy views run."""
         if self._runner is None or self._runner.front_end.network is not self.network:
             self._runner = Runner(self.front_end)
+        resolve_device(str(self._runner.front_end.device))  # to("mps") passes by the setting
         return self._runner
 
     @property

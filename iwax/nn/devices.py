@@ -87,13 +87,12 @@ def _has_kernels(index: int) -> bool:
     return False
 
 
-def true_float32(device: torch.device | None = None) -> AbstractContextManager[None]:
+def true_float32(device: torch.device) -> AbstractContextManager[None]:
     """Keep cuDNN from running float32 convolutions and LSTMs with 10-bit fractions, its default.
 
-    Nothing is changed for work on a CPU. Without ``device``, the work may be on any GPU.
+    Nothing is changed for work on a CPU.
     """
-    on_gpu = torch.cuda.is_available() if device is None else device.type == "cuda"
-    return _WITHOUT_TF32 if on_gpu else nullcontext()
+    return _WITHOUT_TF32 if device.type == "cuda" else nullcontext()
 
 
 class _WithoutTF32(AbstractContextManager[None]):

@@ -33,7 +33,7 @@ def embed_clips(X: Any, embed: Callable[[np.ndarray], Any]) -> np.ndarray:
                 f"Give at least {MIN_SAMPLES / SAMPLE_RATE:g} s, and better several seconds."
             )
         pieces = np.array_split(waveform, math.ceil(len(waveform) / _MAX_SAMPLES))
-        with torch.no_grad(), true_float32():
+        with torch.no_grad():
             vectors = [torch.as_tensor(embed(audio.apply_filters(p.copy()))) for p in pieces]
         embedding = torch.stack(vectors).float().mean(0).cpu().numpy().squeeze()
         if embedding.ndim != 1 or not np.isfinite(embedding).all() or not embedding.any():
@@ -47,8 +47,9 @@ def embed_clips(X: Any, embed: Callable[[np.ndarray], Any]) -> np.ndarray:
 
 def call_module(module: torch.nn.Module, waveform: np.ndarray) -> torch.Tensor:
     """Run a module on a batch of one clip, on the module's device."""
-    device = next((parameter.device for parameter in module.parameters()), None)
-    return module(torch.from_numpy(waveform)[None].to(device))
+    device = next((parameter.device for parameter in module.parameters()), torch.device("cpu"))
+    with true_float32(device):
+        return module(torch.from_numpy(waveform)[None].to(device))
 
 
 class _Stateless(TransformerMixin, BaseEstimator):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from iwax import FineTune
 from iwax.nn.devices import resolve_device, true_float32, usable_device
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
@@ -89,6 +90,14 @@ def test_other_device_types_are_refused_by_name_but_their_models_open(name):
         assert usable_device(name) == CPU
 
 
+def test_an_extractor_that_was_moved_to_another_device_type_is_refused(extractor, corpus):
+    extractor.to("meta")  # stands in for "mps", which few builds of torch have
+    with pytest.raises(ValueError, match="'meta' is not supported"):
+        extractor.transform(corpus.paths)
+    with pytest.raises(ValueError, match="'meta' is not supported"):
+        extractor.set_params(finetune=FineTune()).fit(corpus.paths, corpus.labels)
+
+
 def flags():
     return cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
 
@@ -113,8 +122,8 @@ def test_the_flags_hold_until_the_last_thread_leaves():
 
 
 def test_on_a_cpu_the_flags_are_not_touched(pretend):
-    pretend("sm_80")
-    with true_float32(), true_float32(CPU):
+    pretend("sm_80", (8, 0))
+    with true_float32(CPU):
         assert flags() == ("tf32", "tf32")
 
 
