@@ -143,7 +143,7 @@ def _audio_of_row(row: Any) -> Any:
         return None
     if {"array", "sampling_rate"} <= row.keys() or {"bytes", "path"} <= row.keys():
         return row
-    return _audio_of_row(row.get("audio"))
+    return _audio_of_row(row["audio"]) if "audio" in row else None  # a sparse matrix's get raises
 
 
 def _as_channels(clip: Any, name: str) -> Any:
