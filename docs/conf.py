@@ -29,14 +29,15 @@ autodoc_member_order = "bysource"
 numpydoc_show_class_members = False
 
 EXAMPLES = [
-    *("quickstart", "grid_search", "study", "finetuning", "explain_clip", "scan_recording"),
-    *("evaluation", "audit_corpus", "spectrogram_maps", "sasv_cascade"),
+    *("quickstart", "published_detector", "messy_folder", "grid_search", "layer_sweep", "study"),
+    *("finetuning", "explain_clip", "scan_recording", "evaluation", "cross_corpus"),
+    *("audit_corpus", "altered_copies", "spectrogram_maps", "sasv_cascade"),
 ]
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "auto_examples",
     "filename_pattern": r"\.py$",
     "ignore_pattern": "benchmarks|recipes",
-    "within_subsection_order": ExplicitOrder([f"{name}.py" for name in EXAMPLES]),
+    "within_subsection_order": ExplicitOrder([*(f"{name}.py" for name in EXAMPLES), "*"]),
     "download_all_examples": False,
 }

@@ -20,7 +20,9 @@ for clip, label in zip(clips, corpus.labels, strict=True):
     pause = rng.uniform(0.3, 0.9) if label == "bonafide" else rng.uniform(0, 0.2)
     clip[: round(pause * 16_000)] /= 1000
 
-detector = SpectrogramDetector("cnn", epochs=3, training=Training(batch_size=10), n_mels=16)
+# By default, training alters the clips so that silence is no cue. Published recipes do not.
+training = Training(batch_size=10, augment=None)
+detector = SpectrogramDetector("cnn", epochs=3, training=training, n_mels=16)
 detector.fit(clips[:100], corpus.labels[:100])
 
 # %%

@@ -17,7 +17,8 @@ from iwax.explain import attribute, faithfulness
 BAND = (2200, 3800)
 corpus = make_spoofing_corpus(122, band=BAND, span=0.6, strength=1.5)
 model = make_pipeline(
-    W2V2Extractor("facebook/wav2vec2-base-960h", n_layers=1), IWAXClassifier(bands=None)
+    W2V2Extractor("facebook/wav2vec2-base-960h", n_layers=1),
+    IWAXClassifier(bands=None, augment=None),  # both keep the fit quick
 ).fit(corpus.paths[:120], corpus.labels[:120])
 
 # %%

@@ -22,13 +22,13 @@ train, test = corpus[~is_test], corpus[is_test]
 # %%
 # Fit
 # ---
-# Plain ``FineTune()`` is the paper's recipe, which needs a GPU. These settings suit a CPU and a
-# few dozen updates. Given ``groups``, whole speakers are set aside to choose the epoch.
+# ``FineTune(augment=None)`` is the paper's recipe, which needs a GPU. These settings suit a CPU
+# and a few dozen updates. Given ``groups``, whole speakers are set aside to choose the epoch.
 finetune = FineTune(
     encoder="projected", epochs=4, batch_size=4, learning_rate=1e-4, backend_learning_rate=1e-3
 )
 extractor = W2V2Extractor("facebook/wav2vec2-base-960h", n_layers=1, finetune=finetune)
-model = make_pipeline(extractor, IWAXClassifier(bands=None))
+model = make_pipeline(extractor, IWAXClassifier(bands=None, augment=None))
 model.fit(train.paths, train.labels, w2v2extractor__groups=train.speakers)
 
 history = extractor.history_

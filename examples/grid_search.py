@@ -26,7 +26,7 @@ cache = tempfile.TemporaryDirectory()
 model = make_pipeline(
     SincBandFilter(0, 8000),
     W2V2Extractor("facebook/wav2vec2-base-960h", n_layers=1, cache_dir=cache.name),
-    IWAXClassifier(bands=None, n_estimators=100),
+    IWAXClassifier(bands=None, augment=None, n_estimators=100),
 )
 
 # %%

@@ -21,7 +21,7 @@ corpus = make_spoofing_corpus(44, span=(0.1, 3.9), strength=1)
 train, rest = corpus[:40], corpus[40:]
 model = make_pipeline(
     W2V2Extractor("facebook/wav2vec2-base-960h", n_layers=1),
-    IWAXClassifier(bands=None),
+    IWAXClassifier(bands=None, augment=None),  # both keep the fit quick
 ).fit(train.paths, train.labels)
 
 # %%

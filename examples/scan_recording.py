@@ -16,7 +16,8 @@ from iwax.explain import scan
 corpus = make_spoofing_corpus(100, span=(0.1, 3.9), strength=1)
 train, rest = corpus[:80], corpus[80:]
 model = make_pipeline(
-    W2V2Extractor("facebook/wav2vec2-base-960h", n_layers=1), IWAXClassifier(bands=None)
+    W2V2Extractor("facebook/wav2vec2-base-960h", n_layers=1),
+    IWAXClassifier(bands=None, augment=None),  # both keep the fit quick
 ).fit(train.paths, train.labels)
 
 # %%

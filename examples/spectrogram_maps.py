@@ -14,7 +14,8 @@ from iwax.detectors import SpectrogramDetector
 from iwax.explain import attribute, describe_prosody, faithfulness
 
 corpus = make_spoofing_corpus(122, band=(2200, 3800), span=(1, 3), strength=2)
-detector = SpectrogramDetector("cnn_lstm_perm", epochs=5, training=Training(batch_size=24))
+training = Training(batch_size=24, augment=None)  # as in the paper, clips are not altered
+detector = SpectrogramDetector("cnn_lstm_perm", epochs=5, training=training)
 detector.fit(corpus.paths[:120], corpus.labels[:120])
 
 # %%

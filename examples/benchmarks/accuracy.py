@@ -1,6 +1,7 @@
 """Measure the frozen front-end on ASVspoof 2019 LA: our defaults beside the paper's settings.
 
-Boosting settings are compared by cross-validation over the training speakers. Dev only measures.
+No altered copies are made. Boosting settings are compared by cross-validation over the training
+speakers. Dev only measures.
 """
 
 import argparse
@@ -51,10 +52,10 @@ for readout, table, dev_table in zip(["mean", "T/2"], train_tables, dev_tables, 
         dev_eer = -eer_scorer(model.fit(table, train.labels), dev_table, dev.labels)
         print(f"{readout:10}{boosting:10}{cv_eer:8.2%}{dev_eer:24.2%}")
 
-model = IWAXClassifier().fit(train_tables[0], train.labels)
+model = IWAXClassifier(windows="disjoint").fit(train_tables[0], train.labels)
 scores = model.decision_function(extractor.transform(dev.paths))
 eer = bootstrap_interval(dev.labels, scores, groups=dev.speakers, pos_label="spoof")
-print(f"Defaults, all windows: dev EER {eer.value:.2%} ({eer.low:.2%} to {eer.high:.2%})")
+print(f"The mean, disjoint windows: dev EER {eer.value:.2%} ({eer.low:.2%} to {eer.high:.2%})")
 for precision in ("float32", "bfloat16"):
     front_end = clone(extractor).set_params(precision=precision)
     table, dev_table = (front_end.transform(split.paths).read_out() for split in (train, dev))

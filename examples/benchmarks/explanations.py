@@ -26,7 +26,8 @@ rng = np.random.default_rng(0)
 
 def fit(corpus: Corpus) -> Pipeline:
     extractor = W2V2Extractor("facebook/wav2vec2-base-960h", n_layers=2, cache_dir=args.cache_dir)
-    return make_pipeline(extractor, IWAXClassifier(bands=None)).fit(corpus.paths, corpus.labels)
+    classifier = IWAXClassifier(bands=None, augment=None, windows="disjoint")
+    return make_pipeline(extractor, classifier).fit(corpus.paths, corpus.labels)
 
 
 def speech(clips: Corpus, label: str, seconds: int) -> np.ndarray:

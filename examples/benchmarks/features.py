@@ -42,8 +42,10 @@ extractor = iwax.W2V2Extractor(folder / "tiny", n_layers=1).fit()
 cached = clone(extractor).set_params(cache_dir=folder / "cache")
 corpus = make_spoofing_corpus(args.clips, strength=2, folder=folder / "clips")
 few = corpus[:100]
-model = make_pipeline(extractor, iwax.IWAXClassifier(bands=None)).fit(few.paths, few.labels)
-spectral = SpectrogramDetector("cnn_lstm", epochs=1, n_mels=16, hop_length=512)
+model = make_pipeline(extractor, iwax.IWAXClassifier(bands=None, augment=None))
+model.fit(few.paths, few.labels)
+training = iwax.Training(epochs=1, augment=None)
+spectral = SpectrogramDetector("cnn_lstm", training=training, n_mels=16, hop_length=512)
 detector = clone(spectral).fit(few.paths, few.labels)
 why = explain.attribute(model, few.paths[1])
 recording = np.tile(why.waveform, args.clips)
@@ -91,6 +93,7 @@ FEATURES: dict[str, tuple[Callable[[Corpus], object], int, float]] = {
     "extract, cached": (lambda c: cached.transform(c.paths).read_out(), 1, 1),
     "fit, temporal analysis": (fit, 20, 0.5),
     "fit, both analyses": (lambda c: fit(c, iwaxclassifier__bands="auto"), 20, 0.5),
+    "fit, altered copies": (lambda c: fit(c, iwaxclassifier__augment="auto"), 20, 0.5),
     "predict": (lambda c: model.predict(c.paths), 1, 1),
     "shift_scores": (lambda c: model[-1].shift_scores(model[:-1].transform(c.paths)), 1, 1),
     "run_study": (study, 20, 0.5),

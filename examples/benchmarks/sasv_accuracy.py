@@ -44,7 +44,8 @@ def resemblyzer(waveform: np.ndarray) -> torch.Tensor:
 
 train, trials = load_corpus(args.corpus, "train"), load_trials(args.corpus, "dev")
 extractor = W2V2Extractor("facebook/wav2vec2-base-960h", n_layers=2, cache_dir=args.cache_dir)
-detector = make_pipeline(extractor, IWAXClassifier(bands=None)).fit(train.paths, train.labels)
+classifier = IWAXClassifier(bands=None, augment=None, windows="disjoint")
+detector = make_pipeline(extractor, classifier).fit(train.paths, train.labels)
 
 first = np.isin(trials.speakers, np.unique(trials.speakers)[::2])
 cascade = SASVCascade(detector, SpeakerVerifier(resemblyzer))

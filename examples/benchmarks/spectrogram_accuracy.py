@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 
+from iwax import Training
 from iwax.datasets import load_corpus, make_spoofing_corpus
 from iwax.detectors import SpectrogramDetector
 from iwax.explain import attribute, faithfulness
@@ -40,7 +41,9 @@ spoofs = np.random.default_rng(0).permutation(dev.paths[dev.labels == "spoof"])[
 
 for architecture in args.architectures:
     start = time.perf_counter()
-    detector = SpectrogramDetector(architecture, epochs=args.epochs, windows="first")
+    detector = SpectrogramDetector(
+        architecture, epochs=args.epochs, training=Training(augment=None), windows="first"
+    )
     detector.fit(train.paths, train.labels, groups=train.speakers)
     epoch = detector.history_.query("selected")["epoch"].item()
     print(f"{architecture}: epoch {epoch} of {args.epochs}, {time.perf_counter() - start:.0f} s")

@@ -44,7 +44,8 @@ def authors(folder: str, n_steps: int) -> None:
 
 
 def ours(folder: str, n_steps: int) -> None:
-    extractor = W2V2Extractor(folder, finetune=FineTune(epochs=1, batch_size=args.batch_size))
+    recipe = FineTune(epochs=1, batch_size=args.batch_size, augment=None)
+    extractor = W2V2Extractor(folder, finetune=recipe)
     used = slice(n_steps * args.batch_size)
     extractor.fit(clips[used], labels[used], X_val=clips[:2], y_val=labels[:2])
 

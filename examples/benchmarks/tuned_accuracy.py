@@ -45,6 +45,7 @@ for method in args.methods:
         extractor.finetune = FineTune(
             method,
             encoder="projected",
+            augment=None,
             batch_size=16,
             backend_learning_rate=5e-4,
             precision=args.precision,

@@ -39,6 +39,7 @@ if tuned.exists():
     print(f"Using the front-end in {tuned}. Delete it to tune with other settings.")
 else:
     recipe = iwax.FineTune(
+        augment=None,
         precision=args.precision,
         checkpoint_dir=args.output / "epochs",
         **SHORT if args.short else {},

@@ -31,7 +31,7 @@ dev, test = (load_trials(args.corpus, split) for split in ("dev", args.split))
 embedders = [ResNetEmbedder.from_checkpoint(source) for source in args.resnets]
 embedders += [WavLMEmbedder.from_checkpoint(args.wavlm)] if args.wavlm else []
 
-training = iwax.Training(epochs=args.epochs, checkpoint_dir=args.output / "epochs")
+training = iwax.Training(epochs=args.epochs, augment=None, checkpoint_dir=args.output / "epochs")
 countermeasure = AASISTDetector(
     "wpt_aasist", checkpoint=args.checkpoint, n_layers=args.layers, training=training
 ).fit(train.paths, train.labels, groups=train.speakers)
