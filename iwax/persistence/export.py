@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from torch import nn
 
 from iwax._files import writing_atomically
+from iwax._steps import list_steps
 from iwax._utils import check_option, import_extra
 from iwax.audio import SAMPLE_RATE, WINDOW_SAMPLES
 from iwax.detection import Unwrapped, unwrap
@@ -60,7 +61,7 @@ def export_onnx(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
 
     parts = unwrap(model)
     module = Standalone(parts)
-    metadata = _describe_scoring(parts)
+    metadata = _describe_scoring(parts) | _describe_thresholds(model)
     _check_weights(module)
     with writing_atomically(path) as draft:
         exported = _convert(module)
@@ -88,6 +89,11 @@ def _describe_scoring(parts: Unwrapped) -> dict[str, object]:
         "temperature": float(abs(parts.slope) * temperature),
         "speech_only": int(speech_only),
     }
+
+
+def _describe_thresholds(model: BaseEstimator) -> dict[str, object]:
+    thresholds = getattr(list_steps(model)[-1], "thresholds_", {})
+    return {name: thresholds[name] for name in ("spoof_above", "bonafide_below") if thresholds}
 
 
 def _check_weights(module: nn.Module) -> None:

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_consistent_length
 
 from iwax._labels import BONAFIDE, SPOOF, label_meaning
 from iwax._steps import groups_arguments, sign_of, spoof_label_of
+from iwax._utils import check_count
 from iwax.audio import as_audio
 from iwax.calibration import LLRCalibrator
 from iwax.classifier import IWAXClassifier
@@ -75,11 +76,16 @@ def fit_detector(
 
 
 def make_linear_model(checkpoint: str = CHECKPOINT, n_layers: int = N_LAYERS) -> BaseEstimator:
-    """Return the kind of model that holds up best on unseen sources, without its analyses."""
-    readout = Pooling(tuple(range(n_layers + 1)), ("mean", "log_std"))
+    """Return a model of the bundled detector's kind, which skips the two analyses."""
+    check_count("The number of layers", n_layers)
+    layers = tuple(range(n_layers + 1))
+    readout = [
+        Pooling(layers, ("mean", "log_std", "log_delta")),
+        Pooling(tuple(f"ff{layer}" for layer in layers[1:]), ("log_delta",)),
+    ]
     return make_pipeline(
         W2V2Extractor(checkpoint, n_layers=n_layers),
-        IWAXClassifier(readout=readout, booster="linear", temporal=False, bands=None),
+        IWAXClassifier(readout=readout, booster="ridge", temporal=False, bands=None),
     )
 
 

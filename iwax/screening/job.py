@@ -12,6 +12,7 @@ import torch
 from iwax._steps import list_steps
 from iwax._utils import batch_by_size, progress
 from iwax.audio import WINDOW_SAMPLES
+from iwax.audio.clips import Clip
 from iwax.audio.decode import file_size
 from iwax.audio.workers import offload
 from iwax.detection import unwrap
@@ -20,11 +21,12 @@ from iwax.screening.files import File, check_output, list_files
 from iwax.screening.judging import Judge
 from iwax.screening.results import Screening
 from iwax.screening.rows import Row
-from iwax.screening.survey import Survey, as_clip, survey
+from iwax.screening.survey import Survey, as_clip, survey, survey_in_worker
 from iwax.screening.thresholds import default_thresholds
 
 # An interruption loses the batch that is under way, so each is only a second or two of work.
-_CPU_BATCH_WINDOWS, _GPU_BATCH_WINDOWS = 8, 256
+_WINDOWS_PER_CORE, _MAX_BATCH_WINDOWS = 8, 256
+_LARGEST_OFFLOADED = 2**23  # bytes. Python cannot exit while a worker reads a long file.
 _WORK_PER_SAVE = 50  # times as long as the last save took
 
 
@@ -71,9 +73,10 @@ def screen(
     paths = list_files(sources)
     if csv is not None:
         check_output(csv)
-    name = "iwax-base" if model is None else model
-    if isinstance(name, str | os.PathLike):
-        name, model = os.fspath(name), load_pretrained(name)
+    given = "iwax-base" if model is None else model
+    if isinstance(given, str | os.PathLike):
+        model = load_pretrained(given)
+        name = f"{os.fspath(given)} ({_describe(model)})"
     else:
         name = _describe(model)
     thresholds = getattr(list_steps(model)[-1], "thresholds_", None) or default_thresholds()
@@ -103,16 +106,23 @@ def screen(
 
 
 def _judge_all(paths: list[str], judge: Judge) -> Iterator[list[Row]]:
-    n_windows = _GPU_BATCH_WINDOWS if torch.cuda.is_available() else _CPU_BATCH_WINDOWS
+    n_windows = _MAX_BATCH_WINDOWS
+    if not torch.cuda.is_available():
+        n_windows = min(n_windows, _WINDOWS_PER_CORE * torch.get_num_threads())
     for files in batch_by_size(_survey_all(paths), _count_windows, n_windows):
         yield from judge.judge(files)
 
 
 def _survey_all(paths: list[str]) -> Iterator[tuple[str, Survey]]:
     clips = [*map(as_clip, paths)]
-    surveys = offload(survey, clips, lambda clip: file_size(clip.source))
+    surveys = offload(survey_in_worker, clips, _worker_cost)
     for path, clip, found in zip(paths, clips, surveys, strict=True):
         yield path, found or survey(clip)
+
+
+def _worker_cost(clip: Clip) -> int:
+    size = file_size(clip.source)
+    return size if size <= _LARGEST_OFFLOADED else 0
 
 
 def _count_windows(file: tuple[str, Survey]) -> int:

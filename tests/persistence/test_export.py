@@ -116,6 +116,7 @@ def test_the_guide_scores_a_long_file_as_iwax_does(clips, extractor, tmp_path, c
     detector.fit(windows[:24], labels[:24])
     detector.temperatures_ = np.array([3.0, 1.5])
     model = LLRCalibrator(detector).fit(windows[24:], labels[24:])
+    model.thresholds_ = {"spoof_above": 2.5, "bonafide_below": -1.5}
     network = detector.extractor_.network.train()
     before = fingerprint(network), model.decision_function(windows[:2]).tolist()
     capfd.readouterr()
@@ -131,7 +132,9 @@ def test_the_guide_scores_a_long_file_as_iwax_does(clips, extractor, tmp_path, c
     assert b"site-packages" not in (tmp_path / "detector.onnx").read_bytes()
     session = onnxruntime.InferenceSession(tmp_path / "detector.onnx")
     assert session.get_inputs()[0].shape == ["batch", 64_600]
-    assert float(session.get_modelmeta().custom_metadata_map["threshold"]) == -model.threshold_
+    about = session.get_modelmeta().custom_metadata_map
+    assert float(about["threshold"]) == -model.threshold_
+    assert (about["spoof_above"], about["bonafide_below"]) == ("2.5", "-1.5")
 
     program = re.findall(r"```python\n(.*?)```", GUIDE.read_text(), re.DOTALL)[1]
     for samples, rate in [(windows[27:30].ravel()[:-9000], 16_000), (windows[25], 22_050)]:

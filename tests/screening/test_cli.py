@@ -54,7 +54,7 @@ def test_a_signal_leaves_the_finished_rows(number, run, saved, held_out, monkeyp
         return survey(clip)
 
     monkeypatch.setattr(job, "survey", stop_at_the_tenth)
-    monkeypatch.setattr(job, "_GPU_BATCH_WINDOWS", job._CPU_BATCH_WINDOWS)
+    monkeypatch.setattr(job, "_MAX_BATCH_WINDOWS", 8)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may ignore it
     code, out, err = run(f"screen {' '.join(paths)} --model {saved} --csv a.csv --report a.html")
     signal.signal(signal.SIGINT, previous)

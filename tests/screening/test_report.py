@@ -39,7 +39,7 @@ def test_the_report_is_whole_and_names_stay_text(model, inbox, tmp_path):
     for name in [*names, r"caf\xe9.wav"]:
         assert page.text.count(name) == 2  # in the table, and above its timeline
     assert page.count("tr", "svg", "audio", "img", "script", "u") == [10, 7, 7, 2, 1, 0]
-    assert "Only the first 2 have a map" in page.text
+    assert "Maps are drawn for only the first 2" in page.text
     assert hashlib.sha256((inbox / "bonafide.wav").read_bytes()).hexdigest() in page.text
     assert f"called {model.thresholds_['false_accusations']:.1%} of the genuine" in page.text
     assert "IWAXClassifier on " in page.text

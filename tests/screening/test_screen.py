@@ -169,7 +169,7 @@ def test_an_interruption_keeps_the_finished_rows(model, held_out, monkeypatch, t
             raise KeyboardInterrupt
         return assess(*args, **kwargs)
 
-    monkeypatch.setattr(job, "_GPU_BATCH_WINDOWS", job._CPU_BATCH_WINDOWS)
+    monkeypatch.setattr(job, "_MAX_BATCH_WINDOWS", 8)
     monkeypatch.setattr(Unwrapped, "assess", interrupt_the_second_batch)
     with pytest.warns(UserWarning, match="12 of 20 files have no row"):
         screening = iwax.screen(held_out.paths[:20], model, csv=file)
@@ -184,7 +184,7 @@ def test_an_interruption_keeps_the_finished_rows(model, held_out, monkeypatch, t
 
 
 def test_no_audio_is_kept_once_its_row_is_made(held_out, monkeypatch):
-    monkeypatch.setattr(job, "_GPU_BATCH_WINDOWS", job._CPU_BATCH_WINDOWS)
+    monkeypatch.setattr(job, "_MAX_BATCH_WINDOWS", 8)
     peaks = []
     for paths in (held_out.paths[:17], held_out.paths):
         tracemalloc.start()
