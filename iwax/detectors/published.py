@@ -44,7 +44,7 @@ class PublishedDetector(NetworkOwner[System], Detector):
         "first" only the first. A shorter clip repeats to fill its window.
     device : str or torch.device, default="auto"
         "auto" is CUDA where there is one, and else the CPU.
-    precision : {"auto", "float32", "float16", "bfloat16"}, default="auto"
+    precision : {"auto", "float32", "float16", "bfloat16", "int8"}, default="auto"
         The front-end's arithmetic in scoring. "auto" is float16 on CUDA and float32 on a CPU.
 
     Attributes

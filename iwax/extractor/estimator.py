@@ -58,12 +58,13 @@ class W2V2Extractor(TransformerMixin, LazyFrontEnd):
         preprocessor, and means True for a folder without one.
     device : str or torch.device, default="auto"
         "auto" is CUDA where there is one, and else the CPU. A call to ``to()`` wins over it.
-    precision : {"auto", "float32", "float16", "bfloat16"}, default="auto"
+    precision : {"auto", "float32", "float16", "bfloat16", "int8"}, default="auto"
         The arithmetic of :meth:`transform`. "auto" is float16 on CUDA and float32 on a CPU.
+        "int8" is the fastest on a CPU, and means float16 on CUDA.
         A clip that overflows is redone in float32. Features are always returned as float32.
     batch_size : "auto" or int, default="auto"
         Windows in a forward pass on a GPU, where "auto" is 128. It halves whenever memory runs
-        out. A CPU takes one window at a time, which is fastest there.
+        out. On a CPU, each core takes one window at a time.
     torch_compile : "auto" or bool, default="auto"
         Whether to compile the layer norms. "auto" does on a GPU, once it has been asked for
         100,000 windows. Without a compiler it warns and goes on.

@@ -17,10 +17,13 @@ Result = TypeVar("Result")
 _STARTING = threading.Lock()
 
 
-def map_on_cores(work: Callable[[Item], Result], items: Iterator[Item]) -> Iterator[Result]:
+def map_on_cores(
+    work: Callable[[Item], Result], items: Iterator[Item], *, alone: bool = False
+) -> Iterator[Result]:
     """Yield ``work(item)`` in order, on as many cores as torch has, holding two items for each.
 
-    Items too few to fill more than half of the cores run one by one, each on all of them.
+    Items too few to fill more than half of the cores run one by one, each on all of them,
+    unless every item must have one core ``alone``.
     """
     n_cores = torch.get_num_threads()
     if n_cores == 1:
@@ -28,7 +31,7 @@ def map_on_cores(work: Callable[[Item], Result], items: Iterator[Item]) -> Itera
         return
     pending: deque[Future[Result]] = deque()
     try:
-        while len(group := list(islice(items, n_cores))) > n_cores // 2:
+        while len(group := list(islice(items, n_cores))) > (0 if alone else n_cores // 2):
             pending.extend(_threads(n_cores, os.getpid()).submit(work, item) for item in group)
             while len(pending) > n_cores:
                 yield pending.popleft().result()

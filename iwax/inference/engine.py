@@ -26,7 +26,7 @@ from iwax.nn.devices import true_float32
 from iwax.nn.frontend import Forward
 from iwax.nn.norms import compiling
 
-PRECISIONS = ("auto", "float32", "float16", "bfloat16")
+PRECISIONS = ("auto", "float32", "float16", "bfloat16", "int8")
 _GPU_BATCH_SIZE = 128
 _MIN_READ_AHEAD = 8
 _WINDOWS_THAT_REPAY_COMPILING = 100_000
@@ -85,7 +85,7 @@ class Engine:
         self.make_copy, self.settings = make_copy, settings
         self.device, precision, batch_size, self.torch_compile, cpu_batch_size, _ = settings
         is_cuda = self.device.type == "cuda"
-        if precision == "auto":
+        if precision == "auto" or (precision == "int8" and is_cuda):
             precision = "float16" if is_cuda else "float32"
         self.dtype = getattr(torch, precision)
         gpu_batch_size = _GPU_BATCH_SIZE if isinstance(batch_size, str) else batch_size
@@ -169,9 +169,13 @@ class Engine:
             yield running
 
     def _run_on_cores(self, task: _Task, batches: Iterator[_Input]) -> Iterator[_Job]:
+        # Threads may add in another order, and rounding to 8 bits would magnify the difference.
+        alone = self.dtype == torch.int8
+
         def split() -> Iterator[tuple[_Job, Tensor, Forward, bool]]:
             for places, samples in batches:
-                self._copy(self.dtype)  # made here, with every core
+                if not alone:
+                    self._copy(self.dtype)  # made here, with every core
                 job = _Job(places, _stack(samples), [], None)
                 passes = list(product(task.prepares, job.windows.split(self.batch_size)))
                 for number, (prepare, windows) in enumerate(passes, 1):
@@ -182,7 +186,7 @@ class Engine:
             with self._modes():
                 return job, list(self._extract(windows, prepare, task, self.dtype)), is_last
 
-        for job, parts, is_last in map_on_cores(work, split()):
+        for job, parts, is_last in map_on_cores(work, split(), alone=alone):
             job.parts.extend(parts)
             if is_last:
                 yield job

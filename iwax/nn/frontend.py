@@ -145,7 +145,11 @@ class FrontEnd(nn.Module):
         return next(self.network.parameters()).device
 
     def for_inference(self, dtype: torch.dtype) -> StatesForward:
-        """Return the fastest form of :meth:`forward` without dropout, for float32 windows."""
+        """Return the fastest form of :meth:`forward` without dropout, for float32 windows.
+
+        Where ``dtype`` is ``torch.int8``, whatever has no integer form runs in float32.
+        """
+        dtype = float_type(dtype)
         frozen = copy.deepcopy(self).to(dtype).eval()
         return lambda windows, layers: frozen(windows.to(dtype), layers)
 
@@ -171,6 +175,11 @@ class Tunable(nn.Module):
     def finish(self) -> FrontEnd:
         """Return the tuned front-end, in eval mode."""
         return self.front_end.requires_grad_().eval()
+
+
+def float_type(dtype: torch.dtype) -> torch.dtype:
+    """Return the type of all that is not a large matrix product."""
+    return dtype if dtype.is_floating_point else torch.float32
 
 
 def standardize(waveforms: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ nothing is transposed around a layer norm.
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any, Self
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -17,11 +17,15 @@ from transformers import PreTrainedConfig
 
 from iwax.audio import WINDOW_SAMPLES
 from iwax.nn.backbone import is_pre_norm, measure, run_layers
-from iwax.nn.frontend import OUTPUT, Forward, Layer, StatesForward
+from iwax.nn.frontend import OUTPUT, Forward, Layer, StatesForward, float_type
 from iwax.nn.norms import Norm
+from iwax.nn.products import GroupedLinear, Int8Linear, Linear, fits_int8, gelu_
 from iwax.nn.replay import Replayed
 
-_TYPICAL_ROWS = 201  # oneDNN lays weights out for a number of rows: here, one window's frames
+_N_STRETCHED = 4  # convolutions
+_STRETCH_FRAMES = 202  # of the last of those, for each thread
+
+_Product = Linear | Int8Linear
 
 
 def supports(config: PreTrainedConfig) -> bool:
@@ -65,7 +69,7 @@ class _Fused:
     ) -> None:
         pre_norm = is_pre_norm(network)
         self.stem = _stem_steps(network, dtype)
-        self.final_norm = Norm(network.encoder.layer_norm, dtype) if pre_norm else None
+        self.final_norm = Norm(network.encoder.layer_norm, float_type(dtype)) if pre_norm else None
         self.prompts = None if prompts is None else copy.deepcopy(prompts).eval()
         self.layers: list[_Layer] = []
         self.deferred_biases: list[Tensor | None] = [None]  # after each number of layers
@@ -76,9 +80,7 @@ class _Fused:
             self.deferred_biases.append(fused.deferred_bias)
 
     def __call__(self, windows: Tensor, layers: Sequence[Layer] = (OUTPUT,)) -> list[Tensor]:
-        hidden = windows
-        for step in self.stem:
-            hidden = step(hidden)
+        hidden = _in_turn(self.stem, windows)
         prompts = None if self.prompts is None else self.prompts(len(hidden))
         wanted: dict[Layer, list[Tensor]] = {
             layer: [] for layer in layers if isinstance(layer, str)
@@ -98,53 +100,49 @@ class _Fused:
 
 
 def _stem_steps(network: Any, dtype: torch.dtype) -> list[Forward]:
-    first, *others = network.feature_extractor.conv_layers
-    encoder, projection = network.encoder, network.feature_projection
+    encoder, projection, floats = network.encoder, network.feature_projection, float_type(dtype)
     steps: list[Forward] = [
-        _FirstConvolution(first, dtype),
-        *(_Convolution(layer, dtype) for layer in others),
-        Norm(projection.layer_norm, dtype),
-        _Linear.of([projection.projection], dtype),
-        _AddPosition(encoder.pos_conv_embed.conv, dtype, measure(network).n_frames),
+        _Convolutions(network.feature_extractor.conv_layers, dtype),
+        Norm(projection.layer_norm, floats),
+        Linear(projection.projection.weight, projection.projection.bias, floats),
+        _AddPosition(encoder.pos_conv_embed.conv, floats, measure(network).n_frames),
     ]
-    return steps if is_pre_norm(network) else [*steps, Norm(encoder.layer_norm, dtype)]
+    return steps if is_pre_norm(network) else [*steps, Norm(encoder.layer_norm, floats)]
 
 
-class _Linear:
-    """A linear layer, perhaps with GELU after it, in one kernel."""
+def _linear(weight: Tensor, bias: Any, dtype: torch.dtype, *, gelu: bool = False) -> _Product:
+    if dtype == torch.int8 and fits_int8(weight):
+        return Int8Linear(weight, bias, gelu)
+    return Linear(weight, bias, float_type(dtype), gelu)
 
-    def __init__(self, weight: Tensor, bias: Any, dtype: torch.dtype, gelu: bool = False) -> None:
-        self.weight, self.gelu = weight.to(dtype).contiguous(), gelu
-        self.bias: Any = None if bias is None else bias.to(dtype)
-        # CUDA's fused GELU is the tanh form, whose error only half precision hides.
-        self.fuses_gelu = gelu and dtype != torch.float32 and _works(_addmm_gelu)
-        # F.linear goes to MKL, which runs at half of oneDNN's speed on AMD processors.
-        self.onednn = self.weight.is_cpu and dtype == torch.float32 and _works(_onednn_gelu)
-        if self.onednn:
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, _TYPICAL_ROWS)
 
-    @classmethod
-    def of(cls, layers: list[Any], dtype: torch.dtype, *, gelu: bool = False) -> Self:
-        """Join layers that read the same input."""
-        weight = torch.cat([layer.weight for layer in layers]) if layers[1:] else layers[0].weight
-        return cls(weight, torch.cat([layer.bias for layer in layers]), dtype, gelu)
+class _Convolutions:
+    """The strided convolutions, from the waveform to frames.
 
-    def __call__(self, hidden: Tensor) -> Tensor:
-        if self.onednn:
-            activation: Any = ("gelu", [], "none") if self.gelu else ("none", [], "")
-            return torch.ops.mkldnn._linear_pointwise(hidden, self.weight, self.bias, *activation)
-        if self.fuses_gelu:
-            rows = _addmm_gelu(hidden.flatten(0, 1), self.weight, self.bias)
-            return rows.unflatten(0, hidden.shape[:2])
-        hidden = F.linear(hidden, self.weight, self.bias)
-        return _gelu_(hidden) if self.gelu else hidden
+    On a CPU, the first few run on one stretch of the window at a time. Their outputs then stay in
+    the processor's cache, and need no fresh memory from the system.
+    """
 
-    def accumulate(self, total: Tensor, hidden: Tensor) -> None:
-        """Add the product, without a bias, to a contiguous tensor."""
-        if self.onednn:
-            total.add_(self(hidden))
-        else:
-            total.flatten(0, 1).addmm_(hidden.flatten(0, 1), self.weight.T)
+    def __init__(self, layers: Any, dtype: torch.dtype) -> None:
+        self.first = _FirstConvolution(layers[0], float_type(dtype))
+        # The last two are 3% of the work, and the most sensitive to rounding.
+        steps = [_Convolution(layer, dtype) for layer in layers[1:-2]]
+        steps += [_Convolution(layer, float_type(dtype)) for layer in layers[1:][-2:]]
+        self.early, self.late = steps[: _N_STRETCHED - 1], steps[_N_STRETCHED - 1 :]
+        self.width = self.hop = 1  # of the last early layer's frames, in the first layer's
+        for layer in layers[1:_N_STRETCHED]:
+            self.width += (layer.conv.kernel_size[0] - 1) * self.hop
+            self.hop *= layer.conv.stride[0]
+
+    def __call__(self, windows: Tensor) -> Tensor:
+        patches, project = self.first(windows)
+        n_patches = patches.shape[1]
+        step = _STRETCH_FRAMES * self.hop * torch.get_num_threads() if windows.is_cpu else n_patches
+        parts = [
+            _in_turn(self.early, project(patches[:, start : start + step + self.width - self.hop]))
+            for start in range(0, n_patches - self.width + 1, step)
+        ]
+        return _in_turn(self.late, torch.cat(parts, 1) if parts[1:] else parts[0])
 
 
 class _FirstConvolution:
@@ -170,41 +168,91 @@ class _FirstConvolution:
             coordinates = (coordinates / scale).to(self.weight)
             self.to_basis = F.pad(coordinates[:, :-1], (0, 1)), coordinates[:, -1].contiguous()
             weight = scale * basis.to(self.weight) * norm.weight[:, None]
-            self.from_basis = _Linear(weight, norm.bias, dtype, gelu=True)
+            self.from_basis = Linear(weight, norm.bias, dtype, gelu=True)
 
-    def __call__(self, windows: Tensor) -> Tensor:
+    def __call__(self, windows: Tensor) -> tuple[Tensor, Forward]:
+        """Return normalised patches, and a function that turns any stretch of them into frames."""
         patches = F.pad(windows, (0, self.padding)).unfold(1, self.weight.shape[1], self.stride)
         if not self.normalizes_over_time:
             short = F.linear(patches.contiguous(), *self.to_basis)
             # F.rms_norm gives each of these tiny rows a block of threads, and is far slower.
             mean_square = torch.linalg.vector_norm(short, dim=2, keepdim=True) ** 2 / short.shape[2]
-            return self.from_basis(short.mul_((mean_square + self.norm.eps).rsqrt()).to(self.dtype))
+            return short.mul_((mean_square + self.norm.eps).rsqrt()).to(self.dtype), self.from_basis
         # A channel's variance follows from the patches' covariance, so the norm folds into the
         # weights. It takes float64: on a narrow band, the sum nearly cancels.
         patches, weight = patches.double(), self.weight.double().T
         patches = patches - patches.mean(1, keepdim=True)
         covariance = patches.mT @ patches / patches.shape[1]
         variance = (covariance @ weight * weight).sum(1, keepdim=True)
-        weight = weight * self.norm.weight * (variance + self.norm.eps).rsqrt()
-        return _gelu_(torch.baddbmm(self.norm.bias, patches.to(self.dtype), weight.to(self.dtype)))
+        weight = (weight * self.norm.weight * (variance + self.norm.eps).rsqrt()).to(self.dtype)
+        patches = patches.to(self.dtype)
+        if len(windows) == 1 and windows.is_cpu:
+            return patches, Linear(weight[0].T, self.norm.bias, self.dtype, gelu=True)
+        return patches, lambda stretch: gelu_(torch.baddbmm(self.norm.bias, stretch, weight))
 
 
 class _Convolution:
-    """A 1-D convolution as a channels-last 2-D one, which reads the activations in place."""
+    """A strided convolution and what follows it, in the form that is fastest on its device."""
 
     def __init__(self, layer: Any, dtype: torch.dtype) -> None:
-        conv = layer.conv
-        self.weight = conv.weight[:, :, None].to(dtype, memory_format=torch.channels_last)
-        self.bias = None if conv.bias is None else conv.bias.to(dtype)
-        self.stride = (1, conv.stride[0])
-        self.finish: Forward = _gelu_
+        weight, bias, (stride,) = layer.conv.weight, layer.conv.bias, layer.conv.stride
+        self.finish: Forward = gelu_
         if hasattr(layer, "layer_norm"):  # cuDNN would add the bias in a pass of its own
-            self.finish = Norm(layer.layer_norm, dtype, offset=self.bias, gelu=True)
-            self.bias = None
+            self.finish = Norm(layer.layer_norm, float_type(dtype), offset=bias, gelu=True)
+            bias = None
+        self.convolve: Forward
+        if dtype == torch.int8 and fits_int8(weight):
+            self.convolve = Int8Linear(weight, bias, stride=stride)
+        elif weight.is_cpu and float_type(dtype) == torch.float32:
+            if (weight.shape[2], stride) == (3, 2):
+                self.convolve = _FiveProducts(weight, bias)
+            else:
+                linear = Linear(weight.mT.flatten(1), bias, torch.float32)
+                self.convolve = partial(_convolve_as_rows, linear, weight.shape[2], stride)
+        else:
+            weight = weight[:, :, None].to(dtype, memory_format=torch.channels_last)
+            bias = None if bias is None else bias.to(dtype)
+            self.convolve = partial(_convolve_as_image, weight, bias, stride)
 
     def __call__(self, hidden: Tensor) -> Tensor:
-        image = F.conv2d(hidden[:, None].permute(0, 3, 1, 2), self.weight, self.bias, self.stride)
-        return self.finish(image.permute(0, 2, 3, 1)[:, 0])
+        return self.finish(self.convolve(hidden))
+
+
+def _convolve_as_rows(linear: Linear, n_taps: int, stride: int, hidden: Tensor) -> Tensor:
+    return linear(hidden.unfold(1, n_taps, stride).mT.flatten(2).contiguous())
+
+
+def _convolve_as_image(weight: Tensor, bias: Tensor | None, stride: int, hidden: Tensor) -> Tensor:
+    """Run a 1-D convolution as a channels-last 2-D one, which reads the activations in place."""
+    image = F.conv2d(hidden[:, None].permute(0, 3, 1, 2), weight, bias, (1, stride))
+    return image.permute(0, 2, 3, 1)[:, 0]
+
+
+class _FiveProducts:
+    """A convolution of width 3 and stride 2, with five products for two outputs instead of six.
+
+    For taps a, b, c and frames x0 to x4, the outputs are a (x0 - x2) + b x1 + (a + c) x2 and
+    c (x4 - x2) + b x3 + (a + c) x2. They share their last term, as in Winograd's algorithm.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        a, b, c = weight.unbind(2)
+        self.shared = Linear(a + c, bias, weight.dtype)
+        self.halves = [Linear(torch.cat([outer, b], 1), None, weight.dtype) for outer in (a, c)]
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        n_outputs = (hidden.shape[1] - 1) // 2
+        x0, x1, x2, x3, x4 = (hidden[:, start::4] for start in range(5))
+        shared = self.shared(x2[:, : (n_outputs + 1) // 2].contiguous())
+        outputs = hidden.new_empty(len(hidden), n_outputs, shared.shape[2])
+        for parity, (outer, inner) in enumerate([(x0, x1), (x4, x3)]):
+            if n := outputs[:, parity::2].shape[1]:
+                rows = hidden.new_empty(len(hidden), n, 2, hidden.shape[2])
+                torch.sub(outer[:, :n], x2[:, :n], out=rows[:, :, 0])
+                rows[:, :, 1] = inner[:, :n]
+                own = self.halves[parity](rows.flatten(2))
+                torch.add(own, shared[:, :n], out=outputs[:, parity::2])
+        return outputs
 
 
 class _AddPosition:
@@ -225,22 +273,21 @@ class _AddPosition:
         size = 2 * (self.n_bins - 1)
 
         def waves(start: int, stop: int) -> Tensor:
-            """Return the cosine and sine of each bin, of shape (n_bins, 2, stop - start)."""
+            """Return the cosine and sine of each bin, of shape (2, n_bins, stop - start)."""
             turns = torch.outer(torch.arange(self.n_bins), torch.arange(start, stop)) % size
             angles = turns.double() * (2 * math.pi / size)
-            return torch.stack([angles.cos(), angles.sin()], 1).to(weight)
+            return torch.stack([angles.cos(), angles.sin()]).to(weight)
 
         analysis = waves(0, n_frames + -n_frames % 8) / math.sqrt(size)
         synthesis = analysis[..., :n_frames].clone()
-        synthesis[1:-1] *= 2  # these bins also stand for their mirror images
+        synthesis[:, 1:-1] *= 2  # these bins also stand for their mirror images
         self.analysis = analysis.flatten(0, 1).to(dtype)
         self.synthesis = synthesis.flatten(0, 1).T.to(dtype).contiguous()
 
         by_group = weight.unflatten(0, (self.groups, -1))
         lags = waves(-(taps // 2), taps - taps // 2)
-        real, imaginary = torch.einsum("fpk,goik->pfgio", lags, by_group).to(dtype)
-        rows = [torch.cat([real, -imaginary], -1), torch.cat([imaginary, real], -1)]
-        self.spectrum = torch.cat(rows, -2).flatten(0, 1)
+        spectrum = torch.einsum("pfk,goik->fgpoi", lags, by_group)  # real, then imaginary outputs
+        self.spectrum = GroupedLinear(spectrum.flatten(0, 1).flatten(1, 2), dtype)
 
     def __call__(self, hidden: Tensor) -> Tensor:
         batch, n_frames, channels = hidden.shape
@@ -252,16 +299,18 @@ class _AddPosition:
             blocks = padded.unfold(1, self.block_frames, step).mT.flatten(0, 1)
             positions = self._convolve(blocks)[:, before : before + step]
             positions = positions.reshape(batch, -1, channels)
-        return _gelu_(positions[:, :n_frames].contiguous()).add_(hidden)
+        return gelu_(positions[:, :n_frames].contiguous()).add_(hidden)
 
     def _convolve(self, hidden: Tensor) -> Tensor:
         """Return a whole block of frames, from at most as many."""
         batch, n_frames, channels = hidden.shape
         padded = F.pad(hidden, (0, 0, 0, self.analysis.shape[1] - n_frames))
         bins = torch.bmm(self.analysis.expand(batch, -1, -1), padded)
-        bins = bins.view(batch, self.n_bins, 2, self.groups, -1).permute(1, 3, 0, 2, 4)
-        bins = torch.bmm(bins.reshape(len(self.spectrum), batch, -1), self.spectrum)
-        bins = bins.view(self.n_bins, self.groups, batch, 2, -1).permute(2, 0, 3, 1, 4)
+        products = self.spectrum(bins.view(2 * batch, self.n_bins * self.groups, -1))
+        # Each part of the input times each part of the weights: a complex product's four terms.
+        real, imaginary = products.unflatten(0, (batch, 2)).unflatten(3, (2, -1)).unbind(1)
+        parts = real[:, :, 0] + imaginary[:, :, 1], imaginary[:, :, 0] - real[:, :, 1]
+        bins = torch.stack(parts, 1)
         synthesis = self.synthesis.expand(batch, -1, -1)
         return torch.baddbmm(self.bias, synthesis, bins.reshape(batch, -1, channels))
 
@@ -277,16 +326,17 @@ class _Layer:
         self, layer: Any, dtype: torch.dtype, pre_norm: bool, bias: Tensor | None, *, defers: bool
     ) -> None:
         attention, feed_forward = layer.attention, layer.feed_forward
-        widen = _Linear.of([feed_forward.intermediate_dense], dtype, gelu=True)
+        first = feed_forward.intermediate_dense
+        widen = _linear(first.weight, first.bias, dtype, gelu=True)
         self.pre_norm = pre_norm
-        self.blocks: list[tuple[Norm, Forward, _Linear]] = []
+        self.blocks: list[tuple[Norm, Forward, _Product]] = []
         halves: list[tuple[Any, Forward, Any]] = [
             (layer.layer_norm, _Attention(attention, dtype), attention.out_proj),
             (layer.final_layer_norm, widen, feed_forward.output_dense),
         ]
         for norm, body, last in halves:
-            norm = Norm(norm, dtype, offset=bias if pre_norm else last.bias)
-            self.blocks.append((norm, body, _Linear(last.weight, None, dtype)))
+            norm = Norm(norm, float_type(dtype), offset=bias if pre_norm else last.bias)
+            self.blocks.append((norm, body, _linear(last.weight, None, dtype)))
             if pre_norm:
                 bias = last.bias if bias is None else bias + last.bias
         self.deferred_bias: Tensor | None = bias if defers else None
@@ -305,7 +355,9 @@ class _Layer:
 class _Attention:
     def __init__(self, attention: Any, dtype: torch.dtype) -> None:
         self.n_heads = attention.num_heads
-        self.project = _Linear.of([attention.q_proj, attention.k_proj, attention.v_proj], dtype)
+        parts = attention.q_proj, attention.k_proj, attention.v_proj
+        weight, bias = torch.cat([p.weight for p in parts]), torch.cat([p.bias for p in parts])
+        self.project = _linear(weight, bias, dtype)
 
     def __call__(self, hidden: Tensor) -> Tensor:
         heads = self.project(hidden).unflatten(-1, (3, self.n_heads, -1))
@@ -313,26 +365,7 @@ class _Attention:
         return F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
 
 
-def _gelu_(hidden: Tensor) -> Tensor:
-    return torch.ops.aten.gelu_(hidden)
-
-
-def _addmm_gelu(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return torch._addmm_activation(bias, rows, weight.T, use_gelu=True)
-
-
-def _onednn_gelu(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
-    return torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "gelu", [], "none")
-
-
-@cache
-def _works(linear_gelu: Callable[[Tensor, Tensor, Tensor], Tensor]) -> bool:
-    """Probe a private operator once: another build of torch may lack it, or have changed it."""
-    weight = torch.linspace(-1, 1, 64, dtype=torch.float32, device="cpu").reshape(8, 8)
-    rows, bias = weight[:2], weight[3]
-    try:
-        found = linear_gelu(rows, weight, bias)
-        return torch.allclose(found, F.gelu(F.linear(rows, weight, bias)), atol=1e-3)
-    except (AttributeError, RuntimeError, TypeError):
-        return False
+def _in_turn(steps: Sequence[Forward], hidden: Tensor) -> Tensor:
+    for step in steps:
+        hidden = step(hidden)
+    return hidden

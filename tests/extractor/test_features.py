@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from iwax import Pooling, SincBandFilter, W2V2Extractor
-from iwax.nn import fused
+from iwax.nn import products
 
 CLIPS = np.random.default_rng(0).normal(0.01, 0.1, (3, 64_600)).astype(np.float32)
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
@@ -101,16 +101,17 @@ def test_bad_pooling_is_named(extractor, params, message):
         extractor.transform(CLIPS).read_out(Pooling(**params))
 
 
-@pytest.mark.parametrize("operator", [fused._onednn_gelu, fused._addmm_gelu])
-def test_private_operators_have_a_public_fallback(extractor, monkeypatch, operator):
-    extractor.set_params(precision="float32" if operator is fused._onednn_gelu else "bfloat16")
-    expected = np.asarray(extractor.transform(CLIPS))
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 5e-2), ("int8", 1e-4)]
+)
+def test_private_operators_have_a_public_fallback(extractor, monkeypatch, precision, tolerance):
+    expected = np.asarray(extractor.set_params(device="cpu").transform(CLIPS))
     monkeypatch.delattr(torch, "_addmm_activation")
     monkeypatch.setattr(torch.ops, "mkldnn", None)
-    monkeypatch.setattr(fused, "_works", fused._works.__wrapped__)
-    assert not fused._works(operator)
-    tolerance = 1e-4 if operator is fused._onednn_gelu else 5e-2
-    assert relative_error(clone(extractor).transform(CLIPS), expected) < tolerance
+    monkeypatch.setattr(torch.ops, "onednn", None)
+    monkeypatch.setattr(products, "_works", products._works.__wrapped__)
+    found = clone(extractor).set_params(precision=precision).transform(CLIPS)
+    assert relative_error(found, expected) < tolerance
 
 
 def test_tables_come_as_data_frames(extractor):
@@ -247,7 +248,7 @@ def test_features_follow_the_weights_and_old_views_raise(extractor, change):
     [
         ({"n_layers": 4}, "has 3 layers"),
         ({"n_layers": 0}, "n_layers"),
-        ({"precision": "int8"}, "precision"),
+        ({"precision": "int4"}, "precision"),
         ({"batch_size": 0}, "batch_size"),
         ({"readout": 2}, "readout"),
         ({"device": "gpu"}, "device"),

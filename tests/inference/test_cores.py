@@ -6,6 +6,7 @@ from itertools import count, islice
 import numpy as np
 import pytest
 import torch
+from sklearn.base import clone
 
 from iwax.inference.cores import map_on_cores
 
@@ -63,6 +64,13 @@ def test_features_do_not_depend_on_the_cores(extractor):
     torch.set_num_threads(1)
     np.testing.assert_allclose(found[0], view, atol=2e-5)
     np.testing.assert_allclose(found[1], view.read_bands(bands), atol=2e-5)
+
+
+def test_int8_features_are_the_same_to_the_bit(extractor):
+    together = np.asarray(extractor.set_params(device="cpu", precision="int8").transform(CLIPS))
+    np.testing.assert_array_equal(extractor.transform(CLIPS)[4], together[4])
+    torch.set_num_threads(1)
+    np.testing.assert_array_equal(clone(extractor).transform(CLIPS), together)
 
 
 def test_a_users_hook_sees_the_windows_in_turn(extractor):

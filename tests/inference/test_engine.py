@@ -40,6 +40,19 @@ def test_half_precision_is_close(front_end, precision, tolerance):
     assert 1e-5 < error < tolerance
 
 
+def test_int8_is_close(front_end):
+    exact = run(front_end.cpu(), CLIPS[:2])
+    error = np.linalg.norm(run(front_end, CLIPS[:2], "int8") - exact) / np.linalg.norm(exact)
+    assert 1e-4 < error < 3e-2
+
+
+def test_int8_leaves_a_network_without_a_fused_pass_in_float32(make_checkpoint):
+    front_end = W2V2Extractor(
+        make_checkpoint(hidden_act="relu"), n_layers=1, device="cpu"
+    ).front_end
+    np.testing.assert_allclose(run(front_end, CLIPS, "int8"), run(front_end, CLIPS), atol=2e-5)
+
+
 def test_auto_precision(front_end):
     expected = torch.float16 if torch.cuda.is_available() else torch.float32
     assert Engine(None, EngineSettings(front_end.device, "auto")).dtype == expected
@@ -58,10 +71,11 @@ def test_overflow_deep_in_the_network_is_noticed(front_end):
     np.testing.assert_allclose(run(front_end, CLIPS, "float16"), run(front_end, CLIPS), atol=2e-5)
 
 
-def test_features_that_stay_infinite_raise(front_end):
+@pytest.mark.parametrize("precision", ["float16", "int8"])
+def test_features_that_stay_infinite_raise(front_end, precision):
     front_end.network.encoder.layer_norm.bias.data[0] = np.nan
     with pytest.raises(ValueError, match="Clip 0 gives NaN"):
-        run(front_end, CLIPS, "float16")
+        run(front_end, CLIPS, precision)
 
 
 def test_running_out_of_memory_halves_the_batch(front_end, monkeypatch):
