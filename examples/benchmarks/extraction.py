@@ -4,9 +4,8 @@ The network has random weights, so nothing is downloaded. Tensors are already on
 FLAC files hold 3.5 s of generated speech each. On a CPU it needs ``pip install openvino``, and each
 runtime is given the better of two set-ups: all cores on one window, or a window for each core.
 
-To restrict a newer processor to AVX2, set ``ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2
-ATEN_CPU_CAPABILITY=avx2 NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2``. ONNX Runtime has no such
-setting, and is then left out.
+``--avx2`` hides a newer processor's later instructions from every library alike. It needs Linux and
+a C compiler.
 """
 
 import argparse
@@ -46,7 +45,6 @@ XLS_R_1B = {
 }
 SHAPES = {"xls-r": (XLS_R_1B, 12, 8), "bundled": ({}, 4, 24)}  # with layers, and clips for a CPU
 ON_GPU, N_CORES = torch.cuda.is_available(), torch.get_num_threads()
-IS_RESTRICTED = "ONEDNN_MAX_CPU_ISA" in os.environ
 
 Run = Callable[[torch.Tensor], np.ndarray]
 """From clips to their frames on a CPU, or to the frames' means on a GPU."""
@@ -126,10 +124,11 @@ def export(model: Wav2Vec2Model, clips: torch.Tensor, folder: Path) -> tuple[Pat
 
 def cpu_peers(model: Wav2Vec2Model, clips: torch.Tensor, folder: Path) -> dict[str, list[Run]]:
     exact, rounded = export(model, clips, folder)
-    runtimes = {"OpenVINO, float32": partial(open_vino, exact)}
-    if not IS_RESTRICTED:
-        runtimes["ONNX Runtime, float32"] = partial(onnx_runtime, exact)
-        runtimes["ONNX Runtime, int8"] = partial(onnx_runtime, rounded)
+    runtimes = {
+        "ONNX Runtime, float32": partial(onnx_runtime, exact),
+        "ONNX Runtime, int8": partial(onnx_runtime, rounded),
+        "OpenVINO, float32": partial(open_vino, exact),
+    }
     peers = {name: [make(n) for n in {1, N_CORES}] for name, make in runtimes.items()}
     return {"transformers, float32": [partial(stock, model, 1, len(clips) // 2)]} | peers
 
@@ -197,6 +196,13 @@ def name_hardware() -> str:
     return f"{name}, {N_CORES} cores, {torch.backends.cpu.get_cpu_capability()}"
 
 
+def run_again_with_only_avx2(scratch: Path) -> None:
+    source, library = Path(__file__).with_name("only_avx2.c"), scratch / "only_avx2.so"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    environment = os.environ | {"LD_PRELOAD": str(library)}
+    subprocess.run([sys.executable, *sys.argv], env=environment, check=True)
+
+
 def main(scratch: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", choices=SHAPES, default="xls-r")
@@ -213,7 +219,12 @@ def main(scratch: Path) -> None:
     parser.add_argument(
         "--no-compile", action="store_true", help="skip the GPU's compiled baseline"
     )
+    parser.add_argument("--avx2", action="store_true", help="hide AVX-512, VNNI and bfloat16")
     args = parser.parse_args()
+    is_capped = os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2"  # which the peers would not obey
+    if (args.avx2 or is_capped) and torch.cpu.get_capabilities().get("avx512_f"):
+        run_again_with_only_avx2(scratch)
+        return
 
     sizes, n_layers, n_clips = SHAPES[args.shape]
     n_layers, n_clips = args.layers or n_layers, args.clips or (8192 if ON_GPU else n_clips)
@@ -233,7 +244,7 @@ def main(scratch: Path) -> None:
         )
     else:
         runs, options = cpu_peers(model, clips, folder), {"int8": {"precision": "int8"}}
-        if torch.ops.mkldnn._is_mkldnn_bf16_supported() and not IS_RESTRICTED:
+        if torch.ops.mkldnn._is_mkldnn_bf16_supported():
             options["bfloat16"] = {"precision": "bfloat16"}
     if args.files:
         runs["authors' loop"] = [partial(authors_loop, model)]

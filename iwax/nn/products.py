@@ -114,7 +114,7 @@ def _int8_product(weight: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
     packed = torch.ops.onednn.qlinear_prepack(weight, [_TYPICAL_ROWS, weight.shape[1]])
     weights = packed, scales, torch.zeros_like(scales, dtype=torch.int32)
     bias = -_ZERO_LEVEL * weight.sum(1) * scales  # quicker than oneDNN's own zero point
-    plain_output = 1.0, 0, torch.float32, "none", [], ""
+    plain_output: Any = 1.0, 0, torch.float32, "none", [], ""
     multiply = torch.ops.onednn.qlinear_pointwise
     return lambda levels: multiply(levels, 1.0, 0, *weights, bias, *plain_output)
 
