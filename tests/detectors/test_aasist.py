@@ -25,6 +25,7 @@ def test_fit_score_and_reopen(checkpoint, tmp_path, architecture):
     front_end = {} if architecture == "aasist_l" else {"checkpoint": checkpoint, "n_layers": 1}
     model = AASISTDetector(architecture, training=Training(epochs=1), spoof_label=0, **front_end)
     model.fit(CLIPS[:2], [0, 1], X_val=CLIPS[1:], y_val=[0, 1])
+    model.set_params(windows="disjoint")
     scores = model.decision_function([*CLIPS[:2], CLIPS[:2].ravel()])
     assert scores[2] == pytest.approx(-logsumexp(-scores[:2], b=0.5), abs=1e-4)
     assert model.history_["selected"].tolist() == [True]

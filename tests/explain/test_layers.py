@@ -17,7 +17,9 @@ SMALL = {"n_mels": 32, "n_fft": 2048, "hop_length": 1024, "lstm_units": 16, "den
 
 @pytest.fixture(scope="module", params=ARCHITECTURES)
 def detector(request, corpus, torchaudio):
-    model = SpectrogramDetector(request.param, epochs=8, training=Training(batch_size=8), **SMALL)
+    training = Training(epochs=8, batch_size=8)
+    # "first" gives silence the network's own score, and not the even odds of a clip without speech.
+    model = SpectrogramDetector(request.param, training=training, windows="first", **SMALL)
     return model.fit(corpus.paths[:50], corpus.labels[:50])
 
 

@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -116,6 +117,7 @@ def test_a_repeated_clip_keeps_its_own_duration(model, planted):
 
 def test_a_long_clip_is_explained_where_it_is_most_suspect(model, planted):
     recording = np.concatenate([load_audio(planted.paths[row]) for row in (120, 121, 122)])
+    model = copy.deepcopy(model).set_params(iwaxclassifier__windows="disjoint")
     why, alone = attribute(model, recording), attribute(model, planted.paths[121])
     assert why.peak == pytest.approx((alone.peak[0] + 64_600 / 16_000, alone.peak[1]))
     assert attribute(model, recording, start=0.5).times[0] == 0.5

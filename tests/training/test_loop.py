@@ -29,7 +29,9 @@ class FirstSamples(torch.nn.Linear):
 
 
 def run(clips=CLIPS, validation=(None, None), **settings):
-    settings = Training(**{"epochs": 4, "learning_rate": 0.1} | settings).resolved()
+    settings = Training(
+        **{"epochs": 4, "learning_rate": 0.1, "augment": None} | settings
+    ).resolved()
     data = prepare_clips(clips, LABELS, None, *validation, settings)
     return train(FirstSamples, data, settings, torch.device("cpu"))
 
@@ -100,14 +102,16 @@ def test_speakers_are_set_aside_whole():
 CALLS = []
 
 
-def fail_in_epoch_three(waveform, rng):
+def silence_epoch_three(waveform, rng):
     CALLS.append(None)
-    return waveform * np.nan if 32 < len(CALLS) <= 48 else waveform
+    return waveform * 0 if 32 < len(CALLS) <= 48 else waveform
 
 
-def test_a_non_finite_loss_stops_and_keeps_the_last_good_epoch(tmp_path):
+def test_a_non_finite_loss_stops_and_keeps_the_last_good_epoch(tmp_path, monkeypatch):
+    forward = FirstSamples.forward
+    monkeypatch.setattr(FirstSamples, "forward", lambda self, x: forward(self, x / x.any()))  # 0/0
     CALLS.clear()
-    settings = {"augment": fail_in_epoch_three, "checkpoint_dir": tmp_path}
+    settings = {"augment": silence_epoch_three, "checkpoint_dir": tmp_path}
     with pytest.raises(FloatingPointError, match=r"nan in epoch 3.*Epoch 2 is kept"):
         run(**settings)
     assert torch.equal(run(**settings)[0].weight, run()[0].weight)
