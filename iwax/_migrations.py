@@ -59,6 +59,12 @@ def _name_the_layers(state: State) -> None:
         state["unavailable_"] = reasons | {"top_layers_": reasons["temporal_importance_"]}
 
 
+def _excuse_the_intervals(state: State) -> None:
+    if (reasons := state.get("unavailable_")) is not None:
+        reason = reasons.get("bands_", "an earlier release fitted this model. Fit it again.")
+        state["unavailable_"] = reasons | {"band_intervals_": reason}
+
+
 def _move_the_preprocessor(state: State) -> None:
     for name in ("_engine", "_watcher", "_digest", "_n_edits"):
         state.pop(name, None)
@@ -72,6 +78,7 @@ _MIGRATIONS: list[tuple[int, str, Callable[[State], None]]] = [
     (3, "W2V2Extractor", _add(revision=None, cache_limit=100)),
     (3, "W2V2Extractor", _move_the_preprocessor),
     (3, "IWAXClassifier", _name_the_layers),
+    (3, "IWAXClassifier", _excuse_the_intervals),
     (3, "Detector", _add(shift_model_=None, speech_only_=False, temperatures_=np.ones(2))),
     (3, "IWAXClassifier", _add(augment=None, temporal=True)),
     (3, "LLRCalibrator", _add(reads_log_odds_=False)),

@@ -1,7 +1,8 @@
 """Run the README, the guide, the docstrings and the recipes as they are written.
 
 The corpus, the checkpoints and the files that they name are tiny stand-ins in a temporary folder,
-every training recipe is cut to one epoch, and ``augment="auto"`` makes no altered copies.
+every training recipe is cut to one epoch, and ``augment="auto"`` makes no altered copies. So few
+clips cannot beat chance, so the temporal analysis does not ask them to.
 """
 
 import copy
@@ -25,6 +26,7 @@ from sklearn.pipeline import make_pipeline
 
 import iwax
 from iwax.audio import alteration
+from iwax.classifier import temporal
 from iwax.nn import aasist
 from iwax.nn.ecapa import ECAPA
 from iwax.nn.published import speakers
@@ -108,6 +110,7 @@ def stand_ins(tmp_path_factory, make_checkpoint, torchaudio):
         patch.chdir(folder)
         patch.setattr(alteration, "default_augmenters", list)
         patch.setattr(speakers, "_WAVLM_LARGE", wavlm.config.to_dict())
+        patch.setattr(temporal, "LEVEL", 1)
         patch.setattr(experiment, "PAPER_BANDS", [(0, 128)])
         patch.setitem(comparison.PAPER_BOOSTING, "n_estimators", 5)
         patch.setattr(aasist, "_CHANNELS", (1, 2, 2, 2, 2, 2, 64))

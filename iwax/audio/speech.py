@@ -63,11 +63,17 @@ def speech_seconds(windows: ArrayLike) -> np.ndarray:
     n_chunks = np.zeros(len(windows))
     if windows.shape[1] >= _CHUNK_SAMPLES:
         for start in range(0, len(windows), _BATCH_SIZE):
-            batch = [*map(_normalise, windows[start : start + _BATCH_SIZE])]
-            thresholds = np.where([*map(_is_steady, batch)], _THRESHOLD_IF_STEADY, _THRESHOLD)
-            is_speech = speech_probabilities(batch) > thresholds
+            is_speech = _judge_chunks(windows[start : start + _BATCH_SIZE])
             n_chunks[start : start + _BATCH_SIZE] = is_speech.sum(axis=1)
     return n_chunks * _CHUNK_SAMPLES / SAMPLE_RATE
+
+
+def speech_mask(window: np.ndarray) -> np.ndarray:
+    """Tell for each sample of one window whether it is speech, in steps of 32 ms."""
+    if len(window) < _CHUNK_SAMPLES:
+        return np.zeros(len(window), bool)
+    mask = _judge_chunks(window[None])[0].repeat(_CHUNK_SAMPLES)
+    return np.pad(mask, (0, len(window) - len(mask)), "edge")
 
 
 def speech_probabilities(windows: list[np.ndarray]) -> np.ndarray:
@@ -86,6 +92,13 @@ def speech_probabilities(windows: list[np.ndarray]) -> np.ndarray:
         outputs.append(hidden)
     logits = np.stack(outputs, axis=1).clip(0) @ weights["final_conv.weight"]
     return np.asarray(special.expit(logits[..., 0] + weights["final_conv.bias"]))
+
+
+def _judge_chunks(windows: np.ndarray) -> np.ndarray:
+    """Tell which whole chunks are speech, of shape (n_windows, n_chunks)."""
+    batch = [*map(_normalise, windows)]
+    thresholds = np.where([*map(_is_steady, batch)], _THRESHOLD_IF_STEADY, _THRESHOLD)
+    return speech_probabilities(batch) > thresholds
 
 
 def _normalise(window: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from iwax._utils import progress
 from iwax.audio import SAMPLE_RATE
+from iwax.classifier.chance import LEVEL
 from iwax.classifier.holdout import Holdout, rank_columns
 from iwax.extractor.frames import Frames, UnavailableError
 from iwax.extractor.readout import Readout, name_columns
@@ -15,7 +16,8 @@ from iwax.extractor.readout import Readout, name_columns
 NYQUIST_HZ = SAMPLE_RATE / 2
 DEFAULT_EDGES_HZ = (0, 128, 256, 512, 1024, 2048, 4096, NYQUIST_HZ)
 N_COMPARED_CHANNELS, N_NAMED = 30, 3
-ATTRIBUTES = ("band_importance_", "bands_", "band_results_")
+ATTRIBUTES = ("band_importance_", "band_intervals_", "bands_", "band_results_")
+_COLUMNS = ["low_hz", "high_hz", "eer", "top30_overlap", "filtered_out", "top_columns", "p_value"]
 
 
 def check_bands(bands: Any) -> np.ndarray:
@@ -65,27 +67,45 @@ def analyze_bands(
     if is_empty.all():
         raise UnavailableError(f"no band lies in the filters' {lowest:g} to {highest:g} Hz.")
     full_band = top_channels(holdout.probe(full_band_table).importance)
-    tables = iter(frames.read_bands(edges[~is_empty].tolist(), readout).swapaxes(0, 1))
+    tables = frames.read_bands(edges[~is_empty].tolist(), readout).swapaxes(0, 1)
     if not full_band:
         raise UnavailableError("the boosters made no splits. Fit on more, or more varied, clips.")
 
-    names = name_columns(readout.columns(frames.geometry))
-    records = []
-    for band in progress(range(len(edges)), "Bands"):
-        if is_empty[band]:
-            records.append((*edges[band], np.nan, 0, True, ""))
-            continue
-        probe = holdout.probe(next(tables))
-        overlap = len(full_band & top_channels(probe.importance))
-        best = ", ".join(names[column] for column in rank_columns(probe.importance, N_NAMED))
-        records.append((*passed[band], probe.eer, overlap, False, best))
-    columns = ["low_hz", "high_hz", "eer", "top30_overlap", "filtered_out", "top_columns"]
-    results = pd.DataFrame(records, columns=columns).astype({"low_hz": float, "high_hz": float})
-    return {
-        "band_importance_": np.fmax(0, 1 - 2 * results["eer"].to_numpy()),
-        "bands_": results[["low_hz", "high_hz"]].to_numpy(copy=True),
-        "band_results_": results,
+    probes = [holdout.probe(table) for table in progress(tables, "Bands")]
+    eers = np.array([probe.eer for probe in probes])
+    p_values = holdout.p_values(probes)
+    is_real = p_values <= LEVEL
+    lowest_eers, highest_eers = holdout.trials.eer_intervals(eers).T
+    importance, low, high = np.zeros((3, len(edges)))
+    importance[~is_empty] = is_real * _importance(eers)
+    low[~is_empty] = is_real * _importance(highest_eers)
+    high[~is_empty] = _importance(lowest_eers)
+
+    bands = np.where(is_empty[:, None], edges, passed)
+    names = np.array(name_columns(readout.columns(frames.geometry)))
+    best = [", ".join(names[rank_columns(probe.importance, N_NAMED)]) for probe in probes]
+    measured = {
+        "eer": eers,
+        "p_value": p_values,
+        "top30_overlap": [len(full_band & top_channels(probe.importance)) for probe in probes],
+        "top_columns": np.where(is_real, best, ""),
     }
+    results = (
+        pd.DataFrame({"low_hz": bands[:, 0], "high_hz": bands[:, 1], "filtered_out": is_empty})
+        .join(pd.DataFrame(measured, np.flatnonzero(~is_empty)))
+        .fillna({"top30_overlap": 0, "top_columns": ""})
+        .astype({"top30_overlap": int})
+    )
+    return {
+        "band_importance_": importance,
+        "band_intervals_": np.column_stack([low, high]),
+        "bands_": bands,
+        "band_results_": results[_COLUMNS],
+    }
+
+
+def _importance(eers: np.ndarray) -> np.ndarray:
+    return np.fmax(0, 1 - 2 * eers)
 
 
 def _share_out(total: int, share: float, n_first: int, n_second: int) -> tuple[int, int]:

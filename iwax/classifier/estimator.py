@@ -28,7 +28,7 @@ from iwax.classifier import temporal as time_analysis
 from iwax.classifier.base import Booster
 from iwax.classifier.boosting import TREES
 from iwax.classifier.heads import BOOSTERS
-from iwax.classifier.holdout import Holdout, hold_out_groups
+from iwax.classifier.holdout import Holdout, hold_out_groups, number_groups
 from iwax.classifier.inputs import as_frames, check_weights, take_rows, view_of
 from iwax.classifier.rows import TrainingRows
 from iwax.detection import Detector, WindowScores, shift
@@ -56,6 +56,7 @@ class IWAXClassifier(Detector):
     ``X`` is :class:`FrameFeatures`, an array of shape (n_clips, n_frames, n_channels) or
     (n_clips, n_channels), or audio if ``extractor`` is set. Both analyses run in :meth:`fit`.
     Where the input cannot give one, its attributes raise an ``AttributeError`` that says why.
+    So do the temporal ones, if no booster beats chance on the held-out clips.
 
     Parameters
     ----------
@@ -101,7 +102,8 @@ class IWAXClassifier(Detector):
         ``C`` is by default 75 over the number of columns.
     importance_type : {"total_gain", "weight"}, default="total_gain"
         How the analyses rank channels and frames. "weight", the number of splits, is the
-        paper's F-score. A linear head ranks columns by the variance of their terms.
+        paper's F-score, and with it the trajectories' boosters read single frames, as the paper's
+        do. A linear head ranks columns by the variance of their terms.
     validation_fraction : float, default=0.3
         The share of clips that the analyses hold out when there is no ``X_val``. The final
         booster is always fitted on all of ``X``. Clips that the front-end was tuned on are
@@ -120,20 +122,24 @@ class IWAXClassifier(Detector):
     interval_importance_ : ndarray of shape (10,)
         The mean of ``temporal_importance_`` in each tenth of the window.
     top_channels_, top_layers_ : ndarray of shape (3,)
-        The channels that matter most across the read-outs, best first, and the layer of each.
-        -1 is the network's output.
+        Of the channels that matter most across the read-outs, those whose trajectories part the
+        classes best, and the layer of each. -1 is the network's output.
     trajectory_importance_ : ndarray of shape (3, n_frames)
-        The importance of each frame to each top channel's booster, not normalised.
+        The importance of each frame to each top channel's booster, not normalised. With total gain,
+        a channel that shows no skill on the held-out clips has none, if another does.
     temporal_results_ : DataFrame
-        The ``input`` and held-out ``eer`` of each booster in the temporal analysis.
+        The ``input``, held-out ``eer`` and ``p_value`` of each booster in the temporal analysis.
+        It beats chance if that is at most 0.003. The table is there even if none does.
     band_importance_ : ndarray of shape (n_bands,)
-        max(0, 1 - 2 EER) from each band alone: 1 if it suffices, 0 if it is no better than chance.
+        max(0, 1 - 2 EER) from each band alone: 1 if it suffices, 0 if chance explains it.
+    band_intervals_ : ndarray of shape (n_bands, 2)
+        The 95% interval of each importance. It starts at 0 if chance explains the band.
     bands_ : ndarray of shape (n_bands, 2)
         The bands' edges in Hz, narrowed to what the audio's own filters pass.
     band_results_ : DataFrame
         Each band's ``low_hz``, ``high_hz``, held-out ``eer``, ``top30_overlap`` with the full
-        band's channels, whether it was ``filtered_out`` and so not measured, and the names of
-        its three ``top_columns``.
+        band's channels, whether it was ``filtered_out`` and so not measured, the names of its
+        three ``top_columns`` if it beats chance, and the ``p_value`` of that test.
     feature_importances_ : ndarray of shape (n_columns,)
         The importance of each of ``columns_`` to the final head, not normalised.
     booster_ : Booster
@@ -241,7 +247,7 @@ class IWAXClassifier(Detector):
             Their labels.
         groups : array-like of shape (n_clips,), default=None
             Speakers or sources. The analyses then hold out whole groups, and so does an
-            ``extractor`` that fine-tunes.
+            ``extractor`` that fine-tunes. Against chance, a group of one class counts once.
 
         Returns
         -------
@@ -336,7 +342,8 @@ class IWAXClassifier(Detector):
             fitted = np.arange(len(targets)) < len(y)
             weights = None if weights is None else np.append(weights, np.ones(len(validation)))
         train = partial(self._train, self.booster, seed)
-        holdout = Holdout(targets, weights, fitted, held_out, train, self.importance_type)
+        numbers = number_groups(groups, len(targets))
+        holdout = Holdout(targets, weights, numbers, fitted, held_out, train, self.importance_type)
 
         readout = as_readout(self.readout_)
         reducers = [readout, _embedding(readout)]
@@ -364,7 +371,8 @@ class IWAXClassifier(Detector):
                 raise UnavailableError("temporal=False skipped the analysis. Fit with True.")
             trees = partial(self._train, self.booster if self.booster in TREES else "xgboost", seed)
             named = list(zip(voters, voters.values(), tables, strict=True))
-            self.__dict__.update(time_analysis.analyze_time(holdout, kept_frames, named, trees))
+            for found in time_analysis.analyze_time(holdout, kept_frames, named, trees):
+                self.__dict__.update(found)
         del kept_frames
         with self._noting_why_not(band_analysis.ATTRIBUTES):
             if self.bands is None:
@@ -389,7 +397,8 @@ class IWAXClassifier(Detector):
     ) -> np.ndarray:
         if groups is None:
             return choose_held_out(targets, self.validation_fraction, rng, among)
-        return hold_out_groups(targets, np.ravel(groups), self.validation_fraction, rng, among)
+        numbers = number_groups(groups, len(targets))
+        return hold_out_groups(targets, numbers, self.validation_fraction, rng, among)
 
     def _choose_readout(self, frames: Frames) -> ReadoutLike:
         if frames.readout is None:
@@ -406,7 +415,9 @@ class IWAXClassifier(Detector):
         try:
             yield
         except UnavailableError as reason:
-            self.unavailable_ |= dict.fromkeys(attributes, str(reason))
+            self.unavailable_ |= {
+                name: str(reason) for name in attributes if name not in vars(self)
+            }
 
     def __getattr__(self, name: str) -> Any:
         if name in time_analysis.ATTRIBUTES + band_analysis.ATTRIBUTES:

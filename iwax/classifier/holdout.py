@@ -6,8 +6,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from iwax.classifier.base import Booster
+from iwax.classifier.chance import Trials
 from iwax.extractor.frames import UnavailableError
 from iwax.metrics.curve import Curve
 
@@ -19,6 +21,7 @@ class Probe(NamedTuple):
 
     importance: np.ndarray
     eer: float
+    scores: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,16 @@ class Holdout:
 
     targets: np.ndarray
     weights: np.ndarray | None
+    groups: np.ndarray
     fitted: np.ndarray
     held_out: np.ndarray
     train: Train
     importance_type: str
+
+    @property
+    def trials(self) -> Trials:
+        """The held-out clips, as evidence against chance."""
+        return Trials.from_clips(self.targets[self.held_out], self.groups[self.held_out])
 
     def check(self) -> None:
         """Raise unless both sides hold both classes."""
@@ -48,13 +57,17 @@ class Holdout:
         scores = booster.log_odds(table[self.held_out])
         targets = self.targets[self.held_out]
         eer = Curve([scores[targets], scores[~targets]]).equal_error(warn=False).rate
-        return Probe(booster.importance(self.importance_type), eer)
+        return Probe(booster.importance(self.importance_type), eer, scores)
+
+    def p_values(self, probes: list[Probe]) -> np.ndarray:
+        """Test whether each probe beats chance, allowing for their number."""
+        return self.trials.p_values(np.array([probe.scores for probe in probes]))
 
     def subset(self, rows: np.ndarray) -> Self:
         """Return the same split of the clips at these rows."""
         weights = None if self.weights is None else self.weights[rows]
-        masks = {name: getattr(self, name)[rows] for name in ("targets", "fitted", "held_out")}
-        return replace(self, weights=weights, **masks)
+        names = "targets", "groups", "fitted", "held_out"
+        return replace(self, weights=weights, **{name: getattr(self, name)[rows] for name in names})
 
 
 def rank_columns(importance: np.ndarray, n_best: int) -> list[int]:
@@ -63,16 +76,24 @@ def rank_columns(importance: np.ndarray, n_best: int) -> list[int]:
     return best[importance[best] > 0].tolist()
 
 
+def number_groups(groups: ArrayLike | None, n_clips: int) -> np.ndarray:
+    """Return each clip's group as a number. A clip that ``groups`` does not reach is its own."""
+    numbers = np.arange(n_clips)
+    if groups is not None:
+        known = pd.factorize(np.ravel(groups), use_na_sentinel=False)[0]
+        numbers[: len(known)] = known
+    return numbers
+
+
 def hold_out_groups(
     targets: np.ndarray,
-    groups: np.ndarray,
+    numbers: np.ndarray,
     fraction: float,
     rng: np.random.Generator,
     among: np.ndarray,
 ) -> np.ndarray:
     """Return a mask of whole groups, with about this share of each class as far as they allow."""
-    numbers, names = pd.factorize(groups, use_na_sentinel=False)
-    counts = np.zeros((len(names), 2))
+    counts = np.zeros((numbers.max() + 1, 2))
     np.add.at(counts, (numbers, targets.astype(int)), 1)
     shares, taken, chosen = counts / counts.sum(0), np.zeros(2), []
     for group in rng.permutation(np.setdiff1d(numbers, numbers[~among])):

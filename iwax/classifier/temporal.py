@@ -1,6 +1,6 @@
 """The temporal analysis: when in the clip the most telling channels tell the classes apart."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,13 +11,17 @@ import torch
 from torch import Tensor
 
 from iwax._utils import progress, tenths
+from iwax.classifier.chance import LEVEL
 from iwax.classifier.holdout import Holdout, Probe, Train, rank_columns
+from iwax.classifier.spans import Span, find_spans
 from iwax.extractor.frames import Frames, UnavailableError
 from iwax.extractor.readout import Readout, name_channel
 from iwax.nn.frontend import Layer
 
-N_CHANNELS = 3
+N_CHANNELS, N_CANDIDATES = 3, 32
+MAX_TRAJECTORIES = 2**17  # about 100 MB. Many clips get fewer candidates, and their vote is surer.
 MIN_SPLIT_GAIN = 8.0  # by chance alone, a given split gains this much about once in 200 tries
+NO_SIGN_OF_SKILL = 0.5  # a p-value. A stricter one would let one lucky channel speak for all.
 ATTRIBUTES = (
     "temporal_importance_",
     "frame_times_",
@@ -28,12 +32,14 @@ ATTRIBUTES = (
     "temporal_results_",
 )
 
+Channel = tuple[Layer, int]
+
 
 @dataclass(frozen=True)
 class _Trajectories:
     """Some channels over time, each of its own layer."""
 
-    channels: list[tuple[Layer, int]]
+    channels: list[Channel]
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -46,51 +52,104 @@ class _Trajectories:
 
 def analyze_time(
     holdout: Holdout, frames: Frames, tables: list[tuple[str, Readout, np.ndarray]], trees: Train
-) -> dict[str, Any]:
-    """Return the classifier's temporal attributes, by name.
+) -> Iterator[dict[str, Any]]:
+    """Yield the classifier's temporal attributes by name, as far as the clips support them.
 
-    ``tables`` holds some read-outs of ``frames``, each with its name and values. Whatever head
-    reads those, ``trees`` read the trajectories: only splits leave most frames at no importance.
+    ``tables`` holds some read-outs of ``frames``, each with its name and values, the model's own
+    first. Whatever head reads those, ``trees`` read the trajectories.
     """
     if frames.times is None:
         raise UnavailableError("X has no time axis. Fit on FrameFeatures or a 3-D array.")
     by_readout = [holdout.probe(table) for _, _, table in progress(tables, "Read-outs")]
+    readout_p_values = _test(holdout, by_readout)
     columns = [readout.columns(frames.geometry) for _, readout, _ in tables]
-    ballots = pd.concat(map(_vote, columns, by_readout))
-    votes = ballots.groupby(["layer", "channel"], sort=False)["vote"].sum()
-    channels = votes.index[rank_columns(votes.to_numpy(), N_CHANNELS)].tolist()
-    if not channels:
+    ranking = _elect(columns, by_readout, readout_p_values)
+    if not ranking:
         raise UnavailableError("the boosters made no splits. Fit on more, or more varied, clips.")
 
+    is_papers = holdout.importance_type == "weight"
+    spans = _single_frames(frames, ranking) if is_papers else _best_spans(holdout, frames, ranking)
     # Subsampling would make trees settle for the frames and clips they were dealt, and splits
     # that only fit noise would spread importance over the whole window.
     min_gain = min(MIN_SPLIT_GAIN, holdout.fitted.sum() / 16)  # few clips cannot gain much
     focused = {"colsample_bytree": 1.0, "subsample": 1.0, "gamma": min_gain}
     holdout = replace(holdout, train=partial(trees, **focused))
-    (trajectories,) = frames.read_many([_Trajectories(channels)])
-    by_channel = [holdout.probe(table) for table in trajectories.swapaxes(0, 1)]
-    rows = np.array([probe.importance for probe in by_channel])
+    by_channel = [holdout.probe(np.column_stack([s.means for s in own])) for own in spans.values()]
+    channel_p_values = _test(holdout, by_channel)
+
+    inputs = [f"readout {name}" for name, _, _ in tables] + [name_channel(*c) for c in spans]
+    eers = [probe.eer for probe in by_readout + by_channel]
+    results = pd.DataFrame(
+        {"input": inputs, "eer": eers, "p_value": np.append(readout_p_values, channel_p_values)}
+    )
+    yield {"frame_times_": frames.times, "temporal_results_": results}
+    if results["p_value"].min() > LEVEL:
+        raise UnavailableError(
+            f"no booster beats chance on the {holdout.held_out.sum():,} held-out clips (see "
+            "temporal_results_). There is no cue, or too few clips or groups to show one."
+        )
+
+    rows = np.zeros((len(spans), len(frames.times)))
+    for row, own, probe in zip(rows, spans.values(), by_channel, strict=True):
+        for span, gain in zip(own, probe.importance, strict=True):
+            row[span.frames] = gain / len(span.frames)
+    is_noise = channel_p_values > NO_SIGN_OF_SKILL
+    if not is_papers and not is_noise.all():
+        rows[is_noise] = 0
     if not rows.any():
         raise UnavailableError("the boosters made no splits on the channels' trajectories.")
-
     importance = _shares(rows.sum(axis=0))
-    inputs = [f"readout {name}" for name, _, _ in tables] + [name_channel(*c) for c in channels]
-    return {
+    yield {
         "temporal_importance_": importance,
-        "frame_times_": frames.times,
         "interval_importance_": np.array([interval.mean() for interval in tenths(importance)]),
-        "top_channels_": np.array([channel for _, channel in channels]),
-        "top_layers_": np.array([layer for layer, _ in channels], object),
+        "top_channels_": np.array([channel for _, channel in spans]),
+        "top_layers_": np.array([layer for layer, _ in spans], object),
         "trajectory_importance_": rows,
-        "temporal_results_": pd.DataFrame(
-            {"input": inputs, "eer": [probe.eer for probe in by_readout + by_channel]}
-        ),
     }
 
 
-def _vote(columns: pd.DataFrame, probe: Probe) -> pd.DataFrame:
-    # A read-out that misses the cue has only fitted noise, so its choice barely counts.
-    return columns.assign(vote=max(1 - 2 * probe.eer, 0.01) * _shares(probe.importance))
+def _test(holdout: Holdout, probes: list[Probe]) -> np.ndarray:
+    """Return p-values, doubled since the read-outs and the channels each get a test."""
+    return np.fmin(1, 2 * holdout.p_values(probes))
+
+
+def _elect(columns: list[pd.DataFrame], probes: list[Probe], p_values: np.ndarray) -> list[Channel]:
+    """Return the channels that the read-outs' boosters used, best first."""
+    # A read-out that does not beat chance barely counts, whatever its EER. So without a cue the
+    # held-out clips have no say here, and can still test the channels fairly.
+    says = np.where(p_values <= LEVEL, [1 - 2 * probe.eer for probe in probes], 0).clip(0.01)
+    says[0] = max(says[0], 0.03)  # the model's own read-out matches the three single frames
+    ballots = pd.concat(
+        names.assign(vote=say * _shares(probe.importance))
+        for names, probe, say in zip(columns, probes, says, strict=True)
+    )
+    votes = ballots.groupby(["layer", "channel"], sort=False)["vote"].sum()
+    return votes.index[rank_columns(votes.to_numpy(), N_CANDIDATES)].tolist()
+
+
+def _best_spans(
+    holdout: Holdout, frames: Frames, ranking: list[Channel]
+) -> dict[Channel, list[Span]]:
+    """Return the candidates with the clearest spans, best first."""
+    candidates = ranking[: max(N_CHANNELS, MAX_TRAJECTORIES // len(frames))]
+    spans = {
+        channel: find_spans(trajectory, holdout.targets, holdout.weights, holdout.fitted)
+        for channel, trajectory in _read(frames, candidates).items()
+    }
+    return dict(sorted(spans.items(), key=lambda item: -item[1][0].score)[:N_CHANNELS])
+
+
+def _single_frames(frames: Frames, ranking: list[Channel]) -> dict[Channel, list[Span]]:
+    """Return the first candidates with a span for each frame, as in the paper."""
+    return {
+        channel: [Span(0, np.array([t]), values) for t, values in enumerate(trajectory.T)]
+        for channel, trajectory in _read(frames, ranking[:N_CHANNELS]).items()
+    }
+
+
+def _read(frames: Frames, channels: list[Channel]) -> dict[Channel, np.ndarray]:
+    (trajectories,) = frames.read_many([_Trajectories(channels)])
+    return dict(zip(channels, trajectories.swapaxes(0, 1), strict=True))
 
 
 def _shares(importance: np.ndarray) -> np.ndarray:

@@ -11,9 +11,10 @@ from scipy.special import ndtr, ndtri
 from iwax._steps import spoof_label_of
 from iwax.metrics import det_curve, equal_error_rate
 from iwax.metrics.countermeasure import scores_of
-from iwax.plots.base import Display, as_plain_text
+from iwax.plots.base import Display, as_plain_text, legend_below
 
 _TICKS_PERCENT = (0.1, 0.5, 2, 5, 10, 20, 40, 60)
+_LABEL_CHARACTERS = 34
 
 
 @dataclass(kw_only=True, eq=False)
@@ -113,9 +114,10 @@ class DETDisplay(Display):
         -------
         display : DETDisplay
         """
-        ax = self._axes(ax, (4.8, 4.8))
-        parts = [as_plain_text(self.name or ""), "" if self.eer is None else f"EER {self.eer:.2%}"]
-        line_options = {"label": ", ".join(filter(None, parts))} | line_options
+        ax = self._axes(ax, (4.8, 5.2))
+        parts = [self.name, "" if self.eer is None else f"EER {self.eer:.2%}"]
+        label = as_plain_text(", ".join(map(str, filter(None, parts))), _LABEL_CHARACTERS)
+        line_options = {"label": label} | line_options
         (self.line_,) = ax.plot(100 * self.false_accept, 100 * self.miss, **line_options)
 
         probit = (
@@ -130,5 +132,5 @@ class DETDisplay(Display):
         ax.set(ylim=(0.05, 70), ylabel="Bona fide rejected (%)")
         ax.grid(True, alpha=0.3)
         if line_options["label"]:
-            ax.legend(loc="upper right")
+            legend_below(ax)
         return self

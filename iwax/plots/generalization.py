@@ -1,6 +1,5 @@
 """Error rates across corpora and conditions."""
 
-import textwrap
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -9,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from iwax._utils import check_option
-from iwax.plots.base import Display, as_plain_text
+from iwax.plots.base import NAME_CHARACTERS, Display, as_plain_text, legend_below
 
 _AXIS_LABELS = {
     "eer": "EER (%), 95% interval",
@@ -17,7 +16,6 @@ _AXIS_LABELS = {
     "misses": "Misses (%)",
 }
 _MARKERS = "osD^v"
-_NAME_WIDTH = 18
 
 
 @dataclass(kw_only=True, eq=False)
@@ -76,9 +74,10 @@ class CrossCorpusDisplay(Display):
                 xerr=np.fmax(0, [rates - low, high - rates]) if metric == "eer" else None,
                 fmt=_MARKERS[number % len(_MARKERS)],
                 markersize=4,
-                label=_wrapped(train),
+                label=as_plain_text(train, NAME_CHARACTERS),
             )
-        ax.set_yticks([*places.values()], [_wrapped(condition) for _, condition in places])
+        conditions = [as_plain_text(condition, NAME_CHARACTERS) for _, condition in places]
+        ax.set_yticks([*places.values()], conditions, fontsize="small")
         for place, heading in headings.items():
             ax.axhspan(place - 0.5, place + 0.5, color="0.92", zorder=2)
             ax.text(
@@ -95,14 +94,7 @@ class CrossCorpusDisplay(Display):
         ax.set_ylabel("Test set and condition")
         ax.grid(True, alpha=0.3)
         if len(trains) > 1:
-            ax.legend(
-                title="Fitted on",
-                alignment="left",
-                loc="lower left",
-                bbox_to_anchor=(0, 1),
-                frameon=False,
-                borderaxespad=0,
-            )
+            legend_below(ax, "Fitted on")
         return self
 
     def _lay_out(self, metric: str) -> tuple[dict[int, str], dict[tuple[str, str], int]]:
@@ -118,7 +110,3 @@ class CrossCorpusDisplay(Display):
             for condition in conditions:
                 places[test, condition] = len(headings) + len(places)
         return headings, places
-
-
-def _wrapped(name: object) -> str:
-    return "\n".join(map(as_plain_text, textwrap.wrap(str(name), _NAME_WIDTH)))

@@ -8,7 +8,9 @@ from matplotlib.axes import Axes
 
 from iwax._steps import final_estimator
 from iwax._utils import tenths
-from iwax.plots.base import Display, as_plain_text
+from iwax.plots.base import Display, as_plain_text, legend_below
+
+_CHANNEL_CHARACTERS = 24
 
 
 @dataclass(kw_only=True, eq=False)
@@ -36,7 +38,7 @@ class TemporalImportanceDisplay(Display):
     def from_estimator(cls, estimator: Any, *, ax: Axes | None = None) -> Self:
         """Plot a fitted :class:`~iwax.IWAXClassifier`, alone or in a Pipeline or calibrator."""
         model = final_estimator(estimator)
-        return cls(times=model.frame_times_, importance=model.temporal_importance_).plot(ax)
+        return cls(importance=model.temporal_importance_, times=model.frame_times_).plot(ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on ``ax``, or else on a new figure, and return the display."""
@@ -54,8 +56,8 @@ class TemporalImportanceDisplay(Display):
             label="Mean of each tenth",
         )
         ax.set(xlabel="Time (s)", ylabel="Share of importance", xlim=(0, edges[-1]))
-        ax.set_ylim(0, 1.25 * self.importance.max() or 1)
-        ax.legend(ncols=2, loc="upper right", frameon=False)
+        ax.set_ylim(0, 1.05 * self.importance.max() or 1)
+        legend_below(ax)
         return self
 
 
@@ -69,6 +71,8 @@ class BandImportanceDisplay(Display):
         Their edges in Hz.
     importance : ndarray of shape (n_bands,)
         From 0 to 1.
+    intervals : ndarray of shape (n_bands, 2), default=None
+        The ends of each importance's interval, which are drawn as a line.
 
     Attributes
     ----------
@@ -79,19 +83,27 @@ class BandImportanceDisplay(Display):
 
     bands: np.ndarray
     importance: np.ndarray
+    intervals: np.ndarray | None = None
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Axes | None = None) -> Self:
         """Plot a fitted :class:`~iwax.IWAXClassifier`, alone or in a Pipeline or calibrator."""
         model = final_estimator(estimator)
-        return cls(bands=model.bands_, importance=model.band_importance_).plot(ax)
+        intervals = getattr(model, "band_intervals_", None)  # earlier releases saved none
+        return cls(bands=model.bands_, importance=model.band_importance_, intervals=intervals).plot(
+            ax
+        )
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on ``ax``, or else on a new figure, and return the display."""
         ax = self._axes(ax)
         names = [f"{low:g}-{high:g}" for low, high in self.bands]
-        self.bars_ = ax.barh(range(len(names)), self.importance, tick_label=names)
-        ax.set(xlabel="Band importance (1 - 2 EER)", ylabel="Band (Hz)", xlim=(0, 1))
+        spread = None if self.intervals is None else np.abs(self.intervals.T - self.importance)
+        self.bars_ = ax.barh(range(len(names)), self.importance, xerr=spread, tick_label=names)
+        label = "Band importance (1 - 2 EER)"
+        if not np.any(self.importance):
+            label += "\nNo band beats chance"
+        ax.set(xlabel=label, ylabel="Band (Hz)", xlim=(0, 1))
         return self
 
 
@@ -142,7 +154,9 @@ class ChannelImportanceDisplay(Display):
         ax = self._axes(ax)
         self.channels_ = np.argsort(-self.importance, kind="stable")[: self.n_top]
         places = -np.arange(len(self.channels_))
-        names = [as_plain_text(self.names[c] if self.names else c) for c in self.channels_]
+        names = [self.names[c] if self.names else str(c) for c in self.channels_]
+        names = [as_plain_text(name, _CHANNEL_CHARACTERS) for name in names]
         self.bars_ = ax.barh(places, self.importance[self.channels_], tick_label=names)
-        ax.set(xlabel=self.unit, ylabel="Channel")
+        ax.tick_params("y", labelsize="small")
+        ax.set(xlabel=as_plain_text(self.unit, _CHANNEL_CHARACTERS), ylabel="Channel")
         return self

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from iwax.plots.base import Display, as_plain_text
+from iwax.plots.base import NAME_CHARACTERS, Display, as_plain_text, legend_below
 
 
 @dataclass(kw_only=True, eq=False)
@@ -18,6 +18,8 @@ class EERDisplay(Display):
     ----------
     table : DataFrame
         A row for each ``system`` and ``split``, with its ``eer``, ``low`` and ``high``.
+    over : str, default=None
+        What the intervals resample, such as "speakers" or "clips", for the axis label.
 
     Attributes
     ----------
@@ -28,6 +30,7 @@ class EERDisplay(Display):
     """
 
     table: pd.DataFrame
+    over: str | None = None
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on ``ax``, or else on a new figure, and return the display."""
@@ -40,11 +43,13 @@ class EERDisplay(Display):
             places = -systems.get_indexer(rows["system"]) + 0.4 - (number + 0.5) * height
             spread = np.fmax(0, [eer - low, high - eer])
             self.bars_[split] = ax.barh(
-                places, eer, height, xerr=spread, label=as_plain_text(split)
+                places, eer, height, xerr=spread, label=as_plain_text(split, NAME_CHARACTERS)
             )
-        ax.set_yticks(-np.arange(len(systems)), [*map(as_plain_text, systems)])
-        ax.set(xlabel="EER (%), with its interval over speakers")
-        _legend_above(ax)
+        names = [as_plain_text(system, NAME_CHARACTERS) for system in systems]
+        ax.set_yticks(-np.arange(len(systems)), names, fontsize="small")
+        over = f" over {as_plain_text(self.over)}" if self.over else ""
+        ax.set(xlabel=f"EER (%), interval{over}", xlim=(0, None))
+        legend_below(ax)
         return self
 
 
@@ -81,10 +86,10 @@ class BandEERDisplay(Display):
             )
         cutoffs = sorted(self.table["high_hz"].unique())
         ax.set_xscale("log", base=2)
-        ax.set_xticks(cutoffs, [f"{cutoff:g}" for cutoff in cutoffs])
+        ax.set_xticks(cutoffs, [f"{cutoff:g}" for cutoff in cutoffs], fontsize="small")
         ax.set(xlabel="Upper cutoff (Hz)", ylabel="EER (%)", ylim=(0, None))
         ax.grid(True, alpha=0.3)
-        _legend_above(ax)
+        legend_below(ax)
         return self
 
 
@@ -115,7 +120,3 @@ class LayerEERDisplay(Display):
         ax.locator_params("x", integer=True)
         ax.grid(True, alpha=0.3)
         return self
-
-
-def _legend_above(ax: Axes) -> None:
-    ax.legend(ncols=3, loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)

@@ -5,12 +5,15 @@ import re
 import numpy as np
 import pytest
 import torch
+from scipy.stats import mannwhitneyu, norm
 from sklearn.base import clone
 
 from iwax import Audio, IWAXClassifier, Pooling, SincBandFilter
+from iwax.classifier.chance import Trials
 from iwax.datasets import make_spoofing_corpus
+from iwax.metrics import equal_error_rate
 from iwax.nn.frontend import standardize
-from iwax.plots import ChannelImportanceDisplay
+from iwax.plots import BandImportanceDisplay, ChannelImportanceDisplay, TemporalImportanceDisplay
 
 
 def planted_frames(n_clips=200):
@@ -34,19 +37,92 @@ def test_planted_time_and_band_are_found(extractor, band, span, strength, plante
         corpus.paths, corpus.labels
     )
     near = (span[0] - 0.1 <= model.frame_times_) & (model.frame_times_ <= span[1] + 0.1)
-    assert model.temporal_importance_[near].sum() >= 0.5
+    assert model.temporal_importance_[near].sum() >= 0.9
     assert model.bands_[planted, 0] <= band[0] < band[1] <= model.bands_[planted, 1]
     distant = np.abs(np.arange(7) - planted) > 1
     assert model.band_importance_[planted] >= model.band_importance_[distant].max() + 0.2
 
 
-def test_without_a_cue_every_held_out_eer_is_near_chance(extractor):
+def test_without_a_cue_no_time_and_no_band_is_reported(extractor):
     corpus = make_spoofing_corpus(400, strength=0)
     model = IWAXClassifier(extractor, n_estimators=200, augment=None).fit(
         corpus.paths, corpus.labels
     )
     eers = [*model.temporal_results_["eer"], *model.band_results_["eer"]]
     assert eers == pytest.approx([0.5] * 14, abs=0.14)  # three standard errors on 120 clips
+    for name in ("temporal_importance_", "interval_importance_", "top_channels_"):
+        with pytest.raises(AttributeError, match="no booster beats chance on the 120 held-out"):
+            getattr(model, name)
+    assert model.band_results_["eer"].min() < 0.5
+    assert not model.band_importance_.any()
+    assert not model.band_intervals_[:, 0].any()
+    assert model.band_intervals_[:, 1].max() > 0.15
+    with pytest.raises(AttributeError, match="no booster beats chance"):
+        TemporalImportanceDisplay.from_estimator(model)
+    assert "No band beats chance" in BandImportanceDisplay.from_estimator(model).ax_.get_xlabel()
+
+
+def test_random_labels_give_no_cue():
+    frames, labels = planted_frames(100)
+    models = [
+        IWAXClassifier(n_estimators=10, random_state=seed).fit(
+            frames[:, :20], np.random.default_rng(seed).permutation(labels)
+        )
+        for seed in range(20)
+    ]
+    assert sum(hasattr(model, "temporal_importance_") for model in models) <= 1
+
+
+def test_a_few_speakers_of_one_class_each_are_no_cue():
+    rng, speakers = np.random.default_rng(0), np.arange(200) // 20
+    frames = rng.normal(size=(200, 5, 4)) + 3 * rng.normal(size=(10, 1, 4))[speakers]
+    model = IWAXClassifier(n_estimators=20)
+    assert hasattr(model.fit(frames, speakers % 2), "temporal_importance_")
+    for seed in range(1, 6):
+        model.set_params(random_state=seed).fit(frames, speakers % 2, groups=speakers)
+        assert not hasattr(model, "temporal_importance_")
+
+
+@pytest.mark.parametrize(
+    ("spans", "shift", "scale"),
+    [
+        ([(0, 100)], 0.15, 1),
+        ([(0, 100)], 5, 1),  # any one frame would part the classes
+        ([(40, 60)], 5, 1),  # and so would the mean of all
+        ([(70, 71)], 4, 1),
+        ([(40, 60)], 0, 3),
+    ],
+)
+def test_importance_takes_the_shape_of_the_cue(spans, shift, scale):
+    frames, labels = np.random.default_rng(0).normal(size=(400, 100, 6)), np.arange(400) % 2
+    is_cue = np.zeros(100, bool)
+    for start, stop in spans:
+        is_cue[start:stop] = True
+        frames[1::2, start:stop, :3] = scale * frames[1::2, start:stop, :3] + shift
+    importance = IWAXClassifier(n_estimators=30).fit(frames, labels).temporal_importance_
+    assert importance[is_cue].sum() > 0.9
+    assert importance.max() <= 2 / is_cue.sum()
+
+
+def test_p_values_match_the_exact_rank_sum_test():
+    scores, targets = np.random.default_rng(0).normal(size=(1, 30)), np.arange(30) < 8
+    scores[:, targets] += 0.8
+    exact = mannwhitneyu(scores[0, targets], scores[0, ~targets], alternative="greater").pvalue
+    trials = Trials.from_clips(targets, np.arange(30))
+    assert trials.p_values(scores) == pytest.approx([exact], abs=0.01)
+    assert trials.p_values(np.ones((1, 30))) == 1
+    with_noise = np.vstack([scores, np.random.default_rng(1).normal(size=(4, 30))])
+    assert trials.p_values(with_noise)[0] == pytest.approx(1 - (1 - exact) ** 5, abs=0.03)
+
+
+def test_intervals_hold_the_true_eer():
+    rng, targets = np.random.default_rng(0), np.arange(120) < 40
+    eers = [
+        equal_error_rate(targets, rng.normal(size=120) + 1.5 * targets, pos_label=True)
+        for _ in range(300)
+    ]
+    low, high = Trials.from_clips(targets, np.arange(120)).eer_intervals(np.array(eers)).T
+    assert 0.92 <= np.mean((low <= norm.cdf(-0.75)) & (norm.cdf(-0.75) <= high)) <= 0.99
 
 
 @pytest.mark.parametrize("booster", ["xgboost", "lightgbm", "linear"])
@@ -72,6 +148,8 @@ def test_bands_are_intersected_with_the_filters(pipeline):
     assert model.band_results_["filtered_out"].tolist() == [True, False, False]
     assert model.band_importance_[0] == 0
     assert model.band_importance_[2] == 1 - 2 * model.band_results_["eer"][2] > 0.8
+    assert 0.5 < model.band_intervals_[2, 0] < model.band_importance_[2]
+    assert model.band_intervals_[0].tolist() == [0, 0]
 
 
 def test_a_view_of_one_band_has_no_importance_in_others(extractor, corpus):

@@ -184,8 +184,8 @@ def test_groups_reach_an_extractor_inside_a_pipeline(extractor, corpus):
 
 
 def test_clips_of_zero_weight_are_left_out(extractor, corpus):
-    view, kept = extractor.transform([*corpus.paths[:20], "gone.wav"]), slice(20)
-    weighted = IWAXClassifier(**QUICK).fit(view, corpus.labels[:21], [1] * 20 + [0])
+    view, kept = extractor.transform([*corpus.paths[:59], "gone.wav"]), slice(59)
+    weighted = IWAXClassifier(**QUICK).fit(view, corpus.labels, [1] * 59 + [0])
     plain = IWAXClassifier(**QUICK).fit(view[kept], corpus.labels[kept])
     np.testing.assert_allclose(weighted.temporal_importance_, plain.temporal_importance_)
 

@@ -85,9 +85,8 @@ def test_the_opening_example_and_clips_under_new_names(make_checkpoint, corpus, 
     model = make_pipeline(SincBandFilter(128, 8000), extractor, IWAXClassifier())
     model.fit(train.paths, train.labels)
     assert model.predict([corpus.paths[11]])[0] in model.classes_
-    assert (model[-1].temporal_importance_.shape, model[-1].band_importance_.shape) == (
-        (201,),
-        (7,),
-    )
+    assert (len(model[-1].temporal_results_), len(model[-1].band_importance_)) == (7, 7)
+    with pytest.raises(AttributeError, match="beats chance on the 2 held-out clips"):
+        _ = model[-1].temporal_importance_
     renamed = [shutil.copy(path, tmp_path / f"{row}.wav") for row, path in enumerate(train.paths)]
     assert extractor.transform(renamed).tuned_on.sum() == 8
