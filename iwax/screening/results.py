@@ -104,7 +104,7 @@ class Screening:
             How many of the most suspect rows get a timeline and a player for up to 8 s, which
             take about 35 kB each. The table always has every row.
         max_maps : int, default=10
-            How many of those get a time-frequency map. Each costs as much as scoring 40 windows.
+            How many of those get a time-frequency map. Each takes several seconds on a CPU.
         """
         check_count("max_suspects", max_suspects, 0)
         check_count("max_maps", max_maps, 0)
