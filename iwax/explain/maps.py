@@ -3,6 +3,7 @@
 import base64
 import io
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -12,7 +13,9 @@ from matplotlib.figure import Figure
 from iwax._utils import check_option
 from iwax.explain.grid import MelGrid
 from iwax.explain.listening import Sound, resynthesize
+from iwax.explain.summary import summarize
 from iwax.plots import MapDisplay
+from iwax.plots.clips import smooth_map
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -77,16 +80,40 @@ class Attribution:
         row, column = np.unravel_index(self.values.argmax(), self.values.shape)
         return float(self.times[column]), float(self.frequencies[row])
 
-    def plot(self, ax: Axes | None = None) -> MapDisplay:
-        """Draw the map over the spectrogram, on ``ax`` or else on a new figure."""
+    @cached_property
+    def summary(self) -> str:
+        """A sentence on when and in which band the evidence lies, and how much is on non-speech.
+
+        The evidence is that for spoof if ``margin`` is positive, and else that for bona fide.
+        """
+        verdict, sign = ("spoof", 1) if self.margin >= 0 else ("bona fide", -1)
+        evidence = np.fmax(0, sign * smooth_map(self.values, self.times))
+        return summarize(evidence, verdict, self.waveform, self.start, self.grid)
+
+    def plot(self, ax: Axes | None = None, *, smooth: bool = True) -> MapDisplay:
+        """Draw the map over the spectrogram.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw. By default on a new figure.
+        smooth : bool, default=True
+            Whether to blur the map, so that regions show. False draws each cell's own value.
+
+        Returns
+        -------
+        display : MapDisplay
+        """
         display = MapDisplay(
             values=self.values,
             magnitudes=self.grid.magnitudes(self.waveform),
             frequencies=self.frequencies,
             times=self.times,
             unit="Share" if self.method == "deep_taylor" else "Log-odds",
+            smooth=smooth,
         ).plot(ax)
-        display.ax_.set_title(f"Log-odds of spoof: {self.margin:+.1f}{self._caveat}")
+        title = f"Log-odds of spoof: {self.margin:+.1f}{self._caveat}"
+        display.ax_.set_title(title.replace("; u", "\nU"), fontsize="medium")
         return display
 
     def listen(self, part: Literal["both", "spoof", "bonafide"] = "both") -> Sound:
@@ -114,7 +141,7 @@ class Attribution:
     def __repr__(self) -> str:
         return (
             f"Attribution({self.method}: margin {self.margin:+.2f}; the map adds up to "
-            f"{self.values.sum():+.2f} against {self.reference}{self._caveat})"
+            f"{self.values.sum():+.2f} against {self.reference}{self._caveat}. {self.summary})"
         )
 
     @property
@@ -128,6 +155,7 @@ class Attribution:
         figure.savefig(image, format="png")
         source = base64.b64encode(image.getvalue()).decode()
         return (
-            f'<img alt="Attribution map" src="data:image/png;base64,{source}"><br>'
+            f'<img alt="Attribution map" src="data:image/png;base64,{source}">'
+            f"<p>{self.summary}</p>"
             f"Clip {Sound(self.waveform)._repr_html_()} Map {self.listen()._repr_html_()}"
         )

@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, to_rgba
+from scipy.ndimage import gaussian_filter
 
-from iwax.plots.base import BONAFIDE_COLOR, SPOOF_COLOR, Display
+from iwax.plots.base import BONAFIDE_COLOR, SPOOF_COLOR, Display, as_plain_text
 
 _EVIDENCE = LinearSegmentedColormap.from_list(
     "evidence",
@@ -20,6 +21,13 @@ _EVIDENCE = LinearSegmentedColormap.from_list(
 )
 _TICKS_HZ = (250, 500, 1000, 2000, 4000, 7000)
 _MEL_KNEE_HZ = 700
+_BLUR_SECONDS, _BLUR_SHARE_OF_BANDS = 0.06, 1 / 32  # about a speech sound, and a formant
+
+
+def smooth_map(values: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Blur a map until neighbours of opposite signs have cancelled. Its sum stays the same."""
+    columns = _BLUR_SECONDS / (times[1] - times[0]) if len(times) > 1 else 0
+    return gaussian_filter(np.asarray(values, float), (_BLUR_SHARE_OF_BANDS * len(values), columns))
 
 
 @dataclass(kw_only=True, eq=False)
@@ -36,11 +44,13 @@ class MapDisplay(Display):
         In seconds.
     unit : str, default="Log-odds of spoof"
         For the colour bar, which saturates at the 99.5th percentile.
+    smooth : bool, default=True
+        Whether to blur the map by about 60 ms and a 32nd of the bands, so that regions show.
 
     Attributes
     ----------
     mesh_ : matplotlib QuadMesh
-        The map.
+        The map, as it is drawn.
     ax_ : matplotlib Axes
     figure_ : matplotlib Figure
     """
@@ -50,6 +60,7 @@ class MapDisplay(Display):
     frequencies: np.ndarray
     times: np.ndarray
     unit: str = "Log-odds of spoof"
+    smooth: bool = True
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on ``ax``, or else on a new figure, and return the display."""
@@ -58,9 +69,10 @@ class MapDisplay(Display):
         grid = self.times, self.frequencies
         # The spectrogram stops at mid-grey, so that colour shows on its loudest cells.
         ax.pcolormesh(*grid, decibels, cmap="Greys", vmin=-80, vmax=50, rasterized=True)
-        limit = np.quantile(np.abs(self.values), 0.995) or 1
+        values = smooth_map(self.values, self.times) if self.smooth else self.values
+        limit = np.quantile(np.abs(values), 0.995) or 1
         self.mesh_ = ax.pcolormesh(
-            *grid, self.values, cmap=_EVIDENCE, vmin=-limit, vmax=limit, rasterized=True
+            *grid, values, cmap=_EVIDENCE, vmin=-limit, vmax=limit, rasterized=True
         )
         ax.set_yscale(
             "function",
@@ -71,7 +83,10 @@ class MapDisplay(Display):
         )
         ax.set_yticks(_TICKS_HZ)
         ax.set(xlabel="Time (s)", ylabel="Frequency (Hz)", ylim=self.frequencies[[0, -1]])
-        self.figure_.colorbar(self.mesh_, ax=ax, label=f"{self.unit} per cell", format="%g")
+        label = f"{as_plain_text(self.unit)} per cell"
+        bar = self.figure_.colorbar(self.mesh_, ax=ax, label=label, pad=0.02)
+        bar.ax.ticklabel_format(scilimits=(-1, 2))
+        bar.ax.yaxis.set_offset_position("left")
         return self
 
 

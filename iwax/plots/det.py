@@ -14,7 +14,7 @@ from iwax.metrics.countermeasure import scores_of
 from iwax.plots.base import Display, as_plain_text, legend_below
 
 _TICKS_PERCENT = (0.1, 0.5, 2, 5, 10, 20, 40, 60)
-_LABEL_CHARACTERS = 34
+_NAME_CHARACTERS = 24
 
 
 @dataclass(kw_only=True, eq=False)
@@ -115,9 +115,9 @@ class DETDisplay(Display):
         display : DETDisplay
         """
         ax = self._axes(ax, (4.8, 5.2))
-        parts = [self.name, "" if self.eer is None else f"EER {self.eer:.2%}"]
-        label = as_plain_text(", ".join(map(str, filter(None, parts))), _LABEL_CHARACTERS)
-        line_options = {"label": label} | line_options
+        name = as_plain_text(self.name or "", _NAME_CHARACTERS)
+        parts = [name, "" if self.eer is None else f"EER {self.eer:.2%}"]
+        line_options = {"label": ", ".join(filter(None, parts))} | line_options
         (self.line_,) = ax.plot(100 * self.false_accept, 100 * self.miss, **line_options)
 
         probit = (

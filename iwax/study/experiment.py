@@ -148,6 +148,7 @@ class _Experiment:
         families = [_POSITION_NAMES, list(trajectories)[:-1]]
         rank_sums = comparison.rank_sums([{name: scores[name] for name in f} for f in families])
         f_scores = {n: fits[n].f_scores.reshape(len(self.train.times), -1) for n in trajectories}
+        units = {"speakers" if has_speakers(c) else "clips" for c in comparison.splits.values()}
         return Study(
             readouts=comparison.rates(readouts),
             channels=channels,
@@ -160,6 +161,7 @@ class _Experiment:
             rank_sums=rank_sums,
             paired=comparison.paired(readouts, list(readouts)[-1]),
             notes=self.notes + self._caveats(rank_sums),
+            intervals_over=" or ".join(sorted(units, reverse=True)),
         )
 
     def _read_all(self, view: FrameFeatures, top: list[int]) -> dict[str, np.ndarray]:

@@ -54,6 +54,9 @@ class Study:
         else against the mean. It is not corrected for the number of tests.
     notes : list of str
         What was left out, and what the tests cannot show.
+    intervals_over : str
+        What the intervals resample: "speakers", "clips" where too few speakers are known, or
+        "speakers or clips" if the splits differ in that.
     """
 
     readouts: pd.DataFrame
@@ -65,11 +68,13 @@ class Study:
     rank_sums: pd.DataFrame
     paired: pd.DataFrame
     notes: list[str]
+    intervals_over: str = "speakers"
 
     def plot(self) -> Figure:
         """Draw the paper's figures as four panels, and return the figure."""
         figure, axes = plt.subplots(2, 2, figsize=(11, 7), layout="constrained")
-        EERDisplay(table=pd.concat([self.readouts, self.trajectories])).plot(axes[0, 0])
+        rates = pd.concat([self.readouts, self.trajectories])
+        EERDisplay(table=rates, over=self.intervals_over).plot(axes[0, 0])
         totals = self.channels.sort_values("channel")["total"].to_numpy()
         unit = "F-score (splits) at T/4, T/2 and 3T/4"
         ChannelImportanceDisplay(importance=totals, unit=unit).plot(axes[0, 1])
@@ -112,4 +117,6 @@ class Study:
         return "\n\n".join([*blocks, *self.notes])
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        return {name: table for name, table in vars(self).items() if name != "notes"}
+        return {
+            name: table for name, table in vars(self).items() if isinstance(table, pd.DataFrame)
+        }

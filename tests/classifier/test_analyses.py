@@ -104,6 +104,14 @@ def test_importance_takes_the_shape_of_the_cue(spans, shift, scale):
     assert importance.max() <= 2 / is_cue.sum()
 
 
+def test_two_cues_are_not_bridged():
+    frames, labels = np.random.default_rng(0).normal(size=(400, 100, 6)), np.arange(400) % 2
+    frames[1::2, np.r_[10:25, 70:85], :3] += 0.35
+    importance = IWAXClassifier(n_estimators=30).fit(frames, labels).temporal_importance_
+    assert min(importance[10:25].sum(), importance[70:85].sum()) > 0.35
+    assert importance[30:65].sum() < 0.02
+
+
 def test_p_values_match_the_exact_rank_sum_test():
     scores, targets = np.random.default_rng(0).normal(size=(1, 30)), np.arange(30) < 8
     scores[:, targets] += 0.8

@@ -172,7 +172,8 @@ def test_aasist(checkpoint, corpus):
 
 
 def test_it_plots_and_shows_in_a_notebook(maps):
-    display = maps[0].plot()
+    assert maps[0].plot().mesh_.get_array().sum() == pytest.approx(maps[0].values.sum())
+    display = maps[0].plot(smooth=False)
     np.testing.assert_array_equal(display.mesh_.get_array(), maps[0].values)
     assert (display.ax_.get_xlabel(), display.ax_.get_ylabel()) == ("Time (s)", "Frequency (Hz)")
     html = maps[0]._repr_html_()

@@ -78,6 +78,7 @@ def test_a_tuned_front_end_brings_its_back_end(splits, checkpoint, monkeypatch):
     assert set(study.paired["second"]) == {"w2v2-AASIST"}
     assert "pip install lightgbm" in str(study)
     assert "resample clips" in str(study)
+    assert study.plot().axes[0].get_xlabel().endswith("over clips")
     with pytest.raises(ValueError, match="was tuned on them"):
         run_study(dev, train, extractor=tuned)
 
