@@ -165,6 +165,7 @@ def test_the_api_page_lists_every_public_name():
 
 
 @pytest.mark.parametrize("test", SKIPPED_DOCSTRINGS, ids=lambda test: test.name.rpartition(".")[2])
+@pytest.mark.filterwarnings("ignore:.*too few to support these error rates")  # as the stand-ins are
 def test_docstrings_that_need_files(test, given):
     names = given | test.globs
     for example in test.examples:
