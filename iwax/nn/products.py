@@ -14,7 +14,7 @@ _ZERO_LEVEL = 128
 
 
 class Linear:
-    """A linear layer, perhaps with GELU after it, in one kernel."""
+    """A linear layer, perhaps with GELU after it."""
 
     def __init__(self, weight: Tensor, bias: Any, dtype: torch.dtype, gelu: bool = False) -> None:
         self.weight, self.gelu = weight.to(dtype).contiguous(), gelu
@@ -28,13 +28,13 @@ class Linear:
 
     def __call__(self, hidden: Tensor) -> Tensor:
         """Map (batch, time, inputs) to (batch, time, outputs)."""
-        if self.onednn:
-            activation: Any = ("gelu", [], "none") if self.gelu else ("none", [], "")
-            return torch.ops.mkldnn._linear_pointwise(hidden, self.weight, self.bias, *activation)
-        if self.fuses_gelu:
+        if self.onednn:  # its own GELU would slow the whole product by a fifth on AVX2
+            hidden = _onednn_linear(hidden, self.weight, self.bias)
+        elif self.fuses_gelu:
             rows = _addmm_gelu(hidden.flatten(0, 1), self.weight, self.bias)
             return rows.unflatten(0, hidden.shape[:2])
-        hidden = F.linear(hidden, self.weight, self.bias)
+        else:
+            hidden = F.linear(hidden, self.weight, self.bias)
         return gelu_(hidden) if self.gelu else hidden
 
     def accumulate(self, total: Tensor, hidden: Tensor) -> None:
@@ -151,9 +151,13 @@ def _addmm_gelu(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return torch._addmm_activation(bias, rows, weight.T, use_gelu=True)
 
 
+def _onednn_linear(rows: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "none", [], "")
+
+
 def _onednn_gelu(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
-    return torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "gelu", [], "none")
+    return F.gelu(_onednn_linear(rows, packed, bias))
 
 
 def _int8_gelu(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
