@@ -3,6 +3,7 @@
 import hashlib
 from typing import NamedTuple
 
+from iwax.inference.cores import map_on_cores
 from iwax.inference.engine import Engine, EngineSettings
 from iwax.nn.frontend import FrontEnd
 from iwax.nn.structure import describe_structure
@@ -21,7 +22,7 @@ class Runner:
 
     def __init__(self, front_end: FrontEnd) -> None:
         self.front_end = front_end
-        self._watcher, self._n_edits = Watcher(), 0
+        self._watcher, self._n_edits = Watcher(map_on_cores), 0
         self._engine: tuple[object, Engine] | None = None
         self._digest: str | None = None
         self.is_edited = False

@@ -3,17 +3,19 @@
 import hashlib
 import pickle
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
+from iwax._utils import batch_by_size
 from iwax.nn.replay import Replayed
 
 Network = TypeVar("Network", bound=torch.nn.Module)
 _SAMPLES_PER_TENSOR = 61
+_VALUES_PER_GROUP = 2**22
 
 
 def read_tensors(path: Path, remedy: str, *, mmap: bool = False) -> Any:
@@ -77,19 +79,26 @@ class Watcher:
 
     Version counters alone would miss a change made through ``.data``. The sum of a tensor's bits
     notices a single value changing, and a sample of them notices a reordering.
+    On a CPU, ``map_groups`` may look at several groups of tensors at once.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, map_groups: Callable[..., Iterable[list[torch.Tensor]]] = map) -> None:
+        self._map_groups = map_groups
         self._sampler: tuple[object, Any] = None, None
 
     def inspect(self, network: torch.nn.Module) -> tuple[bytes, int]:
         """Return the fingerprint, and a count of in-place edits, which shows even a lone swap."""
         parameters = list(network.parameters())
-        places = [(parameter.data_ptr(), parameter.shape) for parameter in parameters]
-        if places != self._sampler[0]:
-            self._sampler = places, Replayed(partial(_sample, parameters), parameters[0].device)
-        sample = self._sampler[1]()[0].cpu().numpy()
-        return hashlib.sha256(sample.data).digest(), sum(p._version for p in parameters)
+        if parameters[0].is_cpu:
+            groups = batch_by_size(parameters, torch.numel, _VALUES_PER_GROUP)
+            samples = [sample for (sample,) in self._map_groups(_sample, groups)]
+        else:
+            places = [(parameter.data_ptr(), parameter.shape) for parameter in parameters]
+            if places != self._sampler[0]:
+                self._sampler = places, Replayed(partial(_sample, parameters), parameters[0].device)
+            samples = self._sampler[1]()
+        data = torch.cat(samples).cpu().numpy().data
+        return hashlib.sha256(data).digest(), sum(p._version for p in parameters)
 
 
 @torch.no_grad()
