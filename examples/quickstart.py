@@ -66,17 +66,22 @@ classifier = model[-1]
 times, bands = classifier.frame_times_, [f"{low:.0f}-{high:.0f}" for low, high in classifier.bands_]
 
 print("Temporal importance")
-for frames in np.array_split(np.arange(len(times)), 10):
-    share = classifier.temporal_importance_[frames].sum()
-    print(f"  {times[frames[0]]:.1f}-{times[frames[-1]]:.1f} s  {share:.2f}")
+has_cue = hasattr(classifier, "temporal_importance_")
+if has_cue:
+    for frames in np.array_split(np.arange(len(times)), 10):
+        share = classifier.temporal_importance_[frames].sum()
+        print(f"  {times[frames[0]]:.1f}-{times[frames[-1]]:.1f} s  {share:.2f}")
+else:
+    print("  No cue beats chance on so few held-out clips.")
 print("Band importance")
 for band, importance in zip(bands, classifier.band_importance_, strict=True):
     print(f"  {band:>9} Hz  {importance:.2f}")
 
 figure, (when, where) = plt.subplots(1, 2, figsize=(10, 3.3), layout="constrained")
-TemporalImportanceDisplay.from_estimator(model, ax=when)
+if has_cue:
+    TemporalImportanceDisplay.from_estimator(model, ax=when)
 BandImportanceDisplay.from_estimator(model, ax=where)
-when.set_title("When")
+when.set_title("When" if has_cue else "When: no cue beats chance")
 where.set_title("In which band")
 if not args.corpus:
     when.axvspan(*SPAN, color="C1", alpha=0.2, zorder=0)

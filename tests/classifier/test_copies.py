@@ -56,7 +56,8 @@ def test_the_analyses_never_see_the_copies(extractor, corpus):
 def test_a_copy_stays_on_its_originals_side():
     origins, fitted = np.array([0, 1, 2, 3, 0, 0, 2, 3]), np.array([1, 1, 0, 0], bool)
     rows = TrainingRows(origins[:, None], origins[:, None], origins, np.ones(8))
-    holdout = Holdout(np.arange(4) % 2 == 1, None, fitted, ~fitted, lambda X, *_: X, "weight")
+    clips = np.arange(4)
+    holdout = Holdout(clips % 2 == 1, None, clips, fitted, ~fitted, lambda X, *_: X, "weight")
     assert rows.fit_without_held_out(holdout).ravel().tolist() == [0, 1, 0, 0]
 
 
