@@ -3,11 +3,13 @@
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice, repeat
+from functools import cache, partial
+from itertools import islice
 from typing import Any
 
+import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 
@@ -50,35 +52,46 @@ def map_on_workers(
     """
     n_workers = count_workers()
     rounds = iter(lambda: list(islice(items, TASKS_PER_WORKER * n_workers)), [])
-    with Parallel(n_workers, batch_size=1, pre_dispatch="all", max_nbytes=None) as parallel:
+    parcel = cache(partial(pack, residents))
+    is_dask = hasattr(get_active_backend()[0], "client")
+    # loky and Ray put one array in shared memory, however many tasks refer to it.
+    shared = None if is_dask else np.frombuffer(parcel(), np.uint8)
+    with Parallel(n_workers, batch_size=1, pre_dispatch="all") as parallel:
         for some in read_ahead(rounds):
             tasks = [(key, work, item) for item in some]
-            results = _offer(parallel, tasks, [])
-            parcel = b""
-            while undone := [n for n, result in enumerate(results) if result is None]:
-                parcel = parcel or pack(residents)
-                parcels = [parcel] * min(n_workers, 1 + _MAX_BYTES_SENT_AT_ONCE // len(parcel))
-                redone = _offer(parallel, [tasks[n] for n in undone], parcels)
-                for n, result in zip(undone, redone, strict=True):
-                    results[n] = result
-            yield from results
+            if is_dask:
+                yield from _run_on_dask(parallel, tasks, parcel)
+            else:
+                yield from parallel(delayed(_work)(task, shared) for task in tasks)
 
 
-def _offer(parallel: Parallel, tasks: list[tuple], parcels: list[bytes]) -> list[Any]:
-    """Run the tasks, of which the first few each bring a parcel of the residents."""
-    # Dask moves a bare array to one worker ahead of its task, and loses it if that worker dies.
-    # What is inside a tuple stays with the scheduler, which can run the task again.
-    pairs = zip(tasks, chain(parcels, repeat(b"")), strict=False)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        return parallel(delayed(_work)(task, parcel) for task, parcel in pairs)
+def _run_on_dask(parallel: Parallel, tasks: list[tuple], parcel: Callable[[], bytes]) -> list[Any]:
+    """Offer the tasks, and send the parcel with some of those that come back undone.
+
+    Dask moves an array to one worker ahead of its task, and loses it if that worker dies. Bytes
+    and tuples stay with the scheduler, which can run the task again, but go with every task.
+    """
+    results: list[Any] = [None] * len(tasks)
+    n_parcels = 0
+    while undone := [n for n, result in enumerate(results) if result is None]:
+        calls = [
+            delayed(_work)(tasks[n], parcel() if place < n_parcels else None)
+            for place, n in enumerate(undone)
+        ]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            for n, result in zip(undone, parallel(calls), strict=True):
+                results[n] = result
+        if any(result is None for result in results):
+            n_parcels = min(parallel.n_jobs, 1 + _MAX_BYTES_SENT_AT_ONCE // len(parcel()))
+    return results
 
 
-def _work(task: tuple[bytes, bytes, Any], parcel: bytes) -> Any:
+def _work(task: tuple[bytes, bytes, Any], parcel: Any) -> Any:
     """Return the result for one item, or None if this worker lacks the resident objects."""
     key, work, item = task
     with _unpacking:
-        if key not in _residents and parcel:
+        if key not in _residents and parcel is not None:
             if len(_residents) == _N_RESIDENTS:
                 del _residents[next(iter(_residents))]
             _residents[key] = unpack(parcel)
