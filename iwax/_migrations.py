@@ -81,5 +81,6 @@ _MIGRATIONS: list[tuple[int, str, Callable[[State], None]]] = [
     (3, "IWAXClassifier", _excuse_the_intervals),
     (3, "Detector", _add(shift_model_=None, speech_only_=False, temperatures_=np.ones(2))),
     (3, "IWAXClassifier", _add(augment=None, temporal=True)),
+    (3, "IWAXClassifier", _add(copy_weights=(4, 0.25), frame_head=False, frame_head_=None)),
     (3, "LLRCalibrator", _add(reads_log_odds_=False)),
 ]

@@ -25,13 +25,15 @@ _FRAME_SAMPLES = 160
 _LOWEST_NOISE_HZ = 50
 _TELEPHONE_RATE = 8_000
 _MU = 255
-# The encoder, its quickest options, and a container that records the encoder's delay.
+# The encoder, its quickest options, and a container. Ogg and MP4 record the encoder's delay.
 _CODECS = {
     "mp3": ("libmp3lame", {"compression_level": "7"}, "mp3"),
     "opus": ("libopus", {"compression_level": "2"}, "ogg"),
     "aac": ("aac", {"aac_coder": "fast"}, "mp4"),
 }
 _CODEC_TAIL_SAMPLES = 2_048
+# LAME's and the decoder's. FFmpeg 9.1 records too little, so the MP3 file is written without it.
+_MP3_DELAY_SAMPLES = 576 + 529
 
 
 @dataclass(frozen=True)
@@ -79,10 +81,7 @@ class TrimSilence(Condition):
         _check_setting("top_db", self.top_db, 0, 200)
 
     def _alter(self, waveform: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        starts = np.arange(0, len(waveform), _FRAME_SAMPLES)
-        energies = np.add.reduceat(np.square(waveform, dtype=np.float64), starts)
-        sounding = starts[energies >= energies.max() * 10 ** (-_draw(self.top_db, rng) / 10)]
-        return waveform[sounding[0] : sounding[-1] + _FRAME_SAMPLES]
+        return waveform[_find_sound(waveform, _draw(self.top_db, rng))]
 
 
 @dataclass(frozen=True)
@@ -176,7 +175,9 @@ class SyntheticRoom(Condition):
 
 @dataclass(frozen=True)
 class SecondTalker(Condition):
-    """Mix in a stand-in for another talker: the clip itself, shifted and at another pitch.
+    """Mix in a stand-in for another talker: the clip itself, reordered and at another pitch.
+
+    The silence before the speech stays, as it does when two people start to talk.
 
     Parameters
     ----------
@@ -198,9 +199,10 @@ class SecondTalker(Condition):
 
     def _alter(self, waveform: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         speed = 2 ** (_draw(self.semitones, rng) / 12)
-        talker = _resample(waveform, SAMPLE_RATE * speed, SAMPLE_RATE)
-        shifted = np.roll(talker, round(rng.uniform(0.1, 0.9) * len(talker)))
-        return mix(waveform, np.resize(shifted, len(waveform)), _draw(self.snr_db, rng))
+        talker, speech = waveform.copy(), _find_sound(waveform, top_db=30)
+        talker[speech] = np.roll(talker[speech], round(rng.uniform(0.2, 0.8) * len(talker[speech])))
+        talker = _resample(talker, SAMPLE_RATE * speed, SAMPLE_RATE)
+        return mix(waveform, np.resize(talker, len(waveform)), _draw(self.snr_db, rng))
 
 
 @dataclass(frozen=True)
@@ -227,17 +229,19 @@ class LossyCodec(Condition):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in np.ravel(self.codec).tolist() or [self.codec]:
+        for name in np.array(self.codec, ndmin=1).tolist() or [self.codec]:
             check_option("codec", name, _CODECS)
         _check_setting("kbps", self.kbps, 8, 96)
 
     def _alter(self, waveform: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        codec, kbps = rng.choice(np.ravel(self.codec)), _draw(self.kbps, rng)
+        codec, kbps = rng.choice(np.array(self.codec, ndmin=1)), _draw(self.kbps, rng)
         scale = max(1, np.abs(waveform).max())  # encoders clip at full scale
         file = _encode(np.pad(waveform / scale, (0, _CODEC_TAIL_SAMPLES)), codec, kbps)
         with av.open(file, "r", format=_CODECS[codec][2]) as media:
             blocks = ((frame.sample_rate, frame.to_ndarray()) for frame in media.decode(audio=0))
-            return scale * join(list(stream_blocks(repr(self), blocks)))[: len(waveform)]
+            decoded = join(list(stream_blocks(repr(self), blocks)))
+        delay = _MP3_DELAY_SAMPLES if codec == "mp3" else 0
+        return scale * decoded[delay : delay + len(waveform)]
 
 
 @dataclass(frozen=True)
@@ -268,13 +272,13 @@ def default_augmenters() -> list[Condition]:
         Each is called as ``augmenter(waveform, rng)``. Edit the list and pass it as ``augment``.
     """
     return [
-        TrimSilence(probability=0.7),
-        SecondTalker(probability=0.15),
-        PadSilence(probability=0.1),
-        SyntheticRoom(probability=0.2),
-        ColoredNoise(probability=0.5),
-        Telephone(probability=0.2),
-        LossyCodec(probability=0.4),
+        TrimSilence(probability=0.6),
+        SecondTalker(snr_db=(0, 6), probability=0.4),
+        PadSilence(probability=0.05),
+        SyntheticRoom(probability=0.1),
+        ColoredNoise(probability=0.35),
+        Telephone(probability=0.15),
+        LossyCodec(kbps=(12, 32), probability=0.4),
     ]
 
 
@@ -282,6 +286,14 @@ def mix(waveform: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:
     """Add noise of the same length, scaled to lie ``snr_db`` decibels below the waveform."""
     gain = _norm(waveform) / (_norm(noise) or 1) / 10 ** (snr_db / 20)
     return waveform + gain * noise
+
+
+def _find_sound(waveform: np.ndarray, top_db: float) -> slice:
+    """Return the stretch from the first to the last frame within ``top_db`` of the loudest."""
+    starts = np.arange(0, len(waveform), _FRAME_SAMPLES)
+    energies = np.add.reduceat(np.square(waveform, dtype=np.float64), starts)
+    sounding = starts[energies >= energies.max() * 10 ** (-top_db / 10)]
+    return slice(sounding[0], sounding[-1] + _FRAME_SAMPLES)
 
 
 def _norm(samples: np.ndarray) -> float:
@@ -317,7 +329,8 @@ def _encode(waveform: np.ndarray, codec: str, kbps: float) -> io.BytesIO:
     frame = av.AudioFrame.from_ndarray(waveform.astype(np.float32)[None], "flt", "mono")
     frame.sample_rate, frame.pts = SAMPLE_RATE, 0
     file = io.BytesIO()
-    with av.open(file, "w", format=container) as media:
+    muxing = {"write_xing": "0"} if codec == "mp3" else {}
+    with av.open(file, "w", format=container, container_options=muxing) as media:
         stream = media.add_stream(encoder, SAMPLE_RATE, dict(options), layout="mono")
         assert isinstance(stream, av.AudioStream)
         stream.codec_context.bit_rate = round(1000 * kbps)

@@ -1,7 +1,8 @@
 """``IWAXClassifier``: a head, by default boosted trees, on a read-out of wav2vec 2.0 frames."""
 
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from numbers import Real
 from typing import Any, Literal, Self
@@ -9,6 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.stats import gmean
 from sklearn.base import clone
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
@@ -20,10 +22,17 @@ from sklearn.utils.validation import (
 
 from iwax._labels import check_two_classes, check_validation_labels
 from iwax._steps import groups_arguments
-from iwax._utils import check_count, check_option, choose_held_out, restoring_on_failure
+from iwax._utils import (
+    check_count,
+    check_option,
+    check_scores,
+    choose_held_out,
+    restoring_on_failure,
+)
 from iwax.audio import as_audio
 from iwax.audio.alteration import Augment, list_augmenters
 from iwax.classifier import bands as band_analysis
+from iwax.classifier import locating
 from iwax.classifier import temporal as time_analysis
 from iwax.classifier.base import Booster
 from iwax.classifier.boosting import TREES
@@ -34,9 +43,11 @@ from iwax.classifier.rows import TrainingRows
 from iwax.detection import Detector, WindowScores, shift
 from iwax.detection.assessment import fit_temperatures
 from iwax.detection.base import Windows
+from iwax.detection.frames import FrameHead
 from iwax.detection.linearized import Linearized
 from iwax.extractor import leakage
 from iwax.extractor.differentiable import States
+from iwax.extractor.features import FrameFeatures
 from iwax.extractor.frames import Frames, JoinedFrames, UnavailableError
 from iwax.extractor.readout import (
     POSITIONS,
@@ -44,6 +55,7 @@ from iwax.extractor.readout import (
     Position,
     Readout,
     ReadoutLike,
+    Reducer,
     as_readout,
     layers_of,
 )
@@ -69,6 +81,10 @@ class IWAXClassifier(Detector):
         Given audio, the head also learns from an altered copy of each clip, or of a random 32 s of
         a longer one. "auto" is :func:`~iwax.audio.default_augmenters`, so that silence, noise and
         the channel are no evidence. None fits on first windows alone, as leaderboards do.
+    copy_weights : (float, float), default=(4, 0.25)
+        The weight of a genuine clip's copy and of a spoof's, where the clip itself has 1. Altering
+        can erase what gave a spoof away, and then the default favours the real voice. If the labels
+        do not say which class is spoof, both get the geometric mean.
     temporal : bool, default=True
         Whether to run the temporal analysis. Past 1 GiB of frames it takes a second forward pass.
     bands : "auto", None or list of (low_hz, high_hz), default="auto"
@@ -76,6 +92,9 @@ class IWAXClassifier(Detector):
         forward pass over ``band_clips``; None skips the analysis, as searches should.
     band_clips : int, default=400
         The most clips that the band analysis samples, held-out ones included.
+    frame_head : bool, default=False
+        Whether to also fit a head that scores every 20 ms, for :func:`~iwax.explain.scan`. It
+        needs audio, and costs one more forward pass a clip.
     windows : {"all", "disjoint", "first"}, default="all"
         How to score a clip. "all" combines the windows that hold speech, and they overlap by half.
         "disjoint" combines every window, without overlap. "first" scores the first 64,600 samples
@@ -83,9 +102,9 @@ class IWAXClassifier(Detector):
     spoof_label : label, default=None
         The spoof class. Words such as "spoof", "fake" and "bonafide" need none. With other
         labels, clips of over 4 s are refused until it is set.
-    booster : {"xgboost", "lightgbm", "linear"}, default="xgboost"
-        The head: boosted trees from either library, or logistic regression on standardised
-        columns, which often holds up better on unseen sources. The next five are for trees.
+    booster : {"xgboost", "lightgbm", "linear", "ridge"}, default="xgboost"
+        The head: boosted trees from either library, or logistic or ridge regression on standardised
+        columns, which often hold up better on unseen sources. The next five are for trees.
     n_estimators : int, default=700
         Boosting rounds.
     max_depth : int, default=2
@@ -99,7 +118,8 @@ class IWAXClassifier(Detector):
     booster_params : dict, default=None
         More settings for the library. For trees, they win over our ``min_child_weight=0.001``,
         ``reg_lambda=1`` and ``max_bin=64``. For "linear", they are ``LogisticRegression``'s, and
-        ``C`` is by default 75 over the number of columns.
+        ``C`` is by default 75 over the number of columns. For "ridge", they are
+        ``RidgeClassifier``'s, and ``alpha`` is by default a twentieth of that number.
     importance_type : {"total_gain", "weight"}, default="total_gain"
         How the analyses rank channels and frames. "weight", the number of splits, is the
         paper's F-score, and with it the trajectories' boosters read single frames, as the paper's
@@ -144,6 +164,8 @@ class IWAXClassifier(Detector):
         The importance of each of ``columns_`` to the final head, not normalised.
     booster_ : Booster
         The final head. For trees, ``booster_.native`` is the library's own.
+    frame_head_ : FrameHead or None
+        The head for single frames, if one was asked for and beat chance.
     extractor_ : W2V2Extractor or None
         The clone of ``extractor``.
     readout_ : "mean", float or Pooling
@@ -185,9 +207,11 @@ class IWAXClassifier(Detector):
         *,
         readout: ReadoutLike = "mean",
         augment: Augment = "auto",
+        copy_weights: tuple[float, float] = (4, 0.25),
         temporal: bool = True,
         bands: Literal["auto"] | Sequence[tuple[float, float]] | None = "auto",
         band_clips: int = 400,
+        frame_head: bool = False,
         windows: Windows = "all",
         spoof_label: Any = None,
         booster: str = "xgboost",
@@ -204,9 +228,11 @@ class IWAXClassifier(Detector):
         self.extractor = extractor
         self.readout = readout
         self.augment = augment
+        self.copy_weights = copy_weights
         self.temporal = temporal
         self.bands = bands
         self.band_clips = band_clips
+        self.frame_head = frame_head
         self.windows = windows
         self.spoof_label = spoof_label
         self.booster = booster
@@ -229,6 +255,7 @@ class IWAXClassifier(Detector):
         X_val: Any = None,
         y_val: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        spans: Sequence[ArrayLike] | None = None,
     ) -> Self:
         """Fit the head on each clip's first window and its altered copy, and run both analyses.
 
@@ -248,6 +275,10 @@ class IWAXClassifier(Detector):
         groups : array-like of shape (n_clips,), default=None
             Speakers or sources. The analyses then hold out whole groups, and so does an
             ``extractor`` that fine-tunes. Against chance, a group of one class counts once.
+        spans : sequence of n_clips array-likes of shape (n_spans, 2), default=None
+            The start and end in seconds of each spoofed passage, as
+            :func:`~iwax.datasets.read_spans` gives them. A frame head learns from these. Without
+            them, it learns from spoofed passages that are spliced into the genuine clips.
 
         Returns
         -------
@@ -257,7 +288,7 @@ class IWAXClassifier(Detector):
         with restoring_on_failure(self):
             for name in [name for name in vars(self) if name.endswith("_")]:
                 delattr(self, name)
-            self._fit(X, y, sample_weight, groups, X_val, y_val)
+            self._fit(X, y, sample_weight, groups, spans, X_val, y_val)
         return self
 
     @property
@@ -303,16 +334,35 @@ class IWAXClassifier(Detector):
         for places, (table, embeddings) in frames.read_windows([readout, _embedding(readout)], hop):
             yield WindowScores(places, self.booster_.log_odds(table), embeddings)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, X_val: Any, y_val: Any) -> None:
+    def _score_frames(self, frames: Frames, hop: int | None) -> Iterator[WindowScores]:
+        if self.frame_head_ is None or not isinstance(frames, FrameFeatures):
+            yield from self._score_windows(frames, hop)
+            return
+        leakage.check_unseen(frames, self.off_limits_)
+        readout = as_readout(self.readout_)
+        reducers: list[Reducer] = [readout, _embedding(readout), self.frame_head_]
+        for places, (table, *others) in frames.without_cache().read_windows(reducers, hop):
+            yield WindowScores(places, self.booster_.log_odds(table), *others)
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, spans: Any, X_val: Any, y_val: Any
+    ) -> None:
         y = validate_data(self, y=y)
         check_classification_targets(y)
         weights = None if sample_weight is None else check_weights(sample_weight, len(y))
         if weights is not None and not weights.all():
-            check_consistent_length(X, y, groups)
+            check_consistent_length(X, y, groups, spans)
             kept = np.flatnonzero(weights)
-            X, y, groups, weights = (take_rows(values, kept) for values in (X, y, groups, weights))
+            X, y, groups, spans, weights = (
+                take_rows(values, kept) for values in (X, y, groups, spans, weights)
+            )
         self.classes_ = check_two_classes(y)
-        targets = y == self.classes_[1]
+        targets, is_spoof = y == self.classes_[1], None
+        has_frame_head = self.frame_head or spans is not None
+        with nullcontext() if has_frame_head else suppress(ValueError):  # 0 and 1 do not say
+            is_spoof = targets == (self._spoof_sign() > 0)
+        if spans is not None:
+            spans = locating.check_time_labels(spans, is_spoof)
         if X_val is not None or y_val is not None:
             targets = np.append(targets, check_validation_labels(X_val, y_val, self.classes_))
 
@@ -326,6 +376,11 @@ class IWAXClassifier(Detector):
         check_consistent_length(training, y, groups)
         if self.extractor is None:
             self._check_scoring(self.classes_, training.audio)
+        if has_frame_head and not isinstance(training, FrameFeatures):
+            raise ValueError(
+                "A frame head needs audio and its frames. Use a W2V2Extractor without a readout, "
+                "before the classifier or as its extractor."
+            )
         self.readout_, self.geometry_ = self._choose_readout(training), tuple(training.geometry)
 
         seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
@@ -357,13 +412,20 @@ class IWAXClassifier(Detector):
         if (augmenters := list_augmenters(self.augment)) and (
             training.audio or self.augment != "auto"
         ):
-            rows = rows.with_copies(training, reducers, augmenters, seed)
+            copy_weights = np.full(len(y), gmean(self.copy_weights))
+            if is_spoof is not None:
+                copy_weights = np.take(self.copy_weights, is_spoof.astype(int))
+            rows = rows.with_copies(training, reducers, augmenters, seed, copy_weights)
         self._fit_head(rows, holdout, tuned)
         if training.audio is not None:
             self._fit_voting(training, training.audio, saw_noise=bool(augmenters))
             with suppress(UnavailableError):
                 scores = rows.fit_without_held_out(holdout).log_odds(tables[0][held_out])
                 self.temperatures_ = fit_temperatures(scores, targets[held_out])
+
+        self.frame_head_: FrameHead | None = None
+        if has_frame_head:
+            self._fit_frame_head(training, is_spoof, spans, groups, tuned, seed)
 
         self.unavailable_: dict[str, str] = {}
         with self._noting_why_not(time_analysis.ATTRIBUTES):
@@ -391,6 +453,24 @@ class IWAXClassifier(Detector):
         self.readout_moments_ = np.stack([rows.table.mean(0), rows.table.std(0)])
         self.shift_model_ = shift.fit_domain(rows.embeddings, tuned[rows.origins], rows.origins)
         self.speech_only_, self.noise_shift_, self.temperatures_ = False, 1.0, np.ones(2)
+
+    def _fit_frame_head(
+        self, view: Any, is_spoof: Any, spans: Any, groups: Any, tuned: np.ndarray, seed: int
+    ) -> None:
+        rng = np.random.default_rng(seed)
+        try:
+            self.frame_head_ = locating.fit_frame_head(
+                view,
+                is_spoof,
+                spans,
+                groups=np.zeros(len(view)) if groups is None else number_groups(groups, len(view)),
+                held_out=self._choose_held_out(is_spoof, groups, rng, ~tuned),
+                augment=list_augmenters(self.augment),
+                speech_only=self.speech_only_,
+                rng=rng,
+            )
+        except UnavailableError as reason:
+            warnings.warn(f"No frame head was fitted: {reason}", stacklevel=4)
 
     def _choose_held_out(
         self, targets: np.ndarray, groups: Any, rng: np.random.Generator, among: np.ndarray
@@ -463,7 +543,10 @@ class IWAXClassifier(Detector):
     def _check_params(self) -> None:
         as_readout(self.readout)
         list_augmenters(self.augment)
-        check_option("temporal", self.temporal, [True, False])
+        if check_scores(self.copy_weights, 2, "copy_weights").min() <= 0:
+            raise ValueError(f"copy_weights must both be above 0, got {self.copy_weights!r}.")
+        for name in ["temporal", "frame_head"]:
+            check_option(name, getattr(self, name), [True, False])
         if self.bands is not None:
             band_analysis.check_bands(self.bands)
         check_option("booster", self.booster, BOOSTERS)

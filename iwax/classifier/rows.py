@@ -31,9 +31,14 @@ class TrainingRows:
         return cls(table, embeddings, np.arange(len(table)), np.ones(len(table)))
 
     def with_copies(
-        self, frames: Frames, reducers: Sequence[Reducer], augment: Sequence[Augmenter], seed: int
+        self,
+        frames: Frames,
+        reducers: Sequence[Reducer],
+        augment: Sequence[Augmenter],
+        seed: int,
+        weights: np.ndarray,
     ) -> Self:
-        """Add an altered copy of each clip. Its windows together weigh as much as the clip."""
+        """Add an altered copy of each clip. Its windows share the copy's weight."""
         copies = frames.altered(augment, seed=seed, max_samples=MAX_COPY_SAMPLES)
         batches = list(copies.read_windows(reducers, WINDOW_SAMPLES))
         origins = np.concatenate([batch.places["row"] for batch in batches])
@@ -41,7 +46,7 @@ class TrainingRows:
             np.concatenate([self.table, *(batch.values[0] for batch in batches)]),
             np.concatenate([self.embeddings, *(batch.values[1] for batch in batches)]),
             np.append(self.origins, origins),
-            np.append(self.shares, 1 / np.bincount(origins)[origins]),
+            np.append(self.shares, (weights / np.bincount(origins))[origins]),
         )
 
     def weights(self, clip_weights: np.ndarray | None) -> np.ndarray:

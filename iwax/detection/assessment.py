@@ -29,6 +29,8 @@ class Assessment:
         Each window's distance from the training clips.
     votes : ndarray of shape (n_windows,)
         Whether each window counts. One without speech does not, if the model was fitted on speech.
+    frame_evidence : ndarray of shape (n_windows, n_frames) or None
+        Each frame's log-likelihood ratio of spoof, if a frame head was asked for it.
     """
 
     scores: np.ndarray
@@ -37,6 +39,7 @@ class Assessment:
     window_scores: np.ndarray
     window_shift_scores: np.ndarray | None
     votes: np.ndarray
+    frame_evidence: np.ndarray | None = None
 
     @classmethod
     def combine(
@@ -73,6 +76,18 @@ class Assessment:
     def times(self) -> np.ndarray:
         """The centre of each window, in seconds from its clip's start."""
         return (self.places["start"] + self.places["end"]) / 2 / SAMPLE_RATE
+
+    def of_clip(self, row: int) -> Self:
+        """Return the assessment of one of the clips."""
+        is_own = self.places["row"] == row
+        rows = {"scores": [row], "shift_scores": [row]}
+        parts = {
+            name: values[rows.get(name, is_own)]
+            for name, values in vars(self).items()
+            if values is not None
+        }
+        parts["places"]["row"] = 0
+        return replace(self, **parts)
 
     def rescaled(self, slope: float, offset: float) -> Self:
         """Return the same on another scale of log-odds."""

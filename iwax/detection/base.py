@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -46,11 +47,14 @@ class WindowScores(NamedTuple):
         Of ``classes_[1]``.
     embeddings : ndarray of shape (batch, n_dimensions) or None
         What the shift check compares.
+    frame_evidence : ndarray of shape (batch, n_frames) or None
+        What a frame head gave.
     """
 
     places: np.ndarray
     log_odds: np.ndarray
     embeddings: np.ndarray | None = None
+    frame_evidence: np.ndarray | None = None
 
 
 class Scorer(nn.Module):
@@ -142,7 +146,9 @@ class Detector(Migrating, ClassifierMixin, BaseEstimator):
             is_second |= (scores == 0) & (self._spoof_sign() < 0)
         return self.classes_[is_second.astype(int)]
 
-    def assess(self, X: Any, *, hop: int | None = None, warn: bool = False) -> Assessment:
+    def assess(
+        self, X: Any, *, hop: int | None = None, warn: bool = False, frames: bool = False
+    ) -> Assessment:
         """Score clips, and keep what each window gave.
 
         Parameters
@@ -153,6 +159,8 @@ class Detector(Migrating, ClassifierMixin, BaseEstimator):
             Samples from one window to the next. By default as ``windows`` says.
         warn : bool, default=False
             Whether to give the ``ShiftWarning`` that :meth:`decision_function` does.
+        frames : bool, default=False
+            Whether to keep each frame's evidence too, if the detector has a frame head.
 
         Returns
         -------
@@ -163,14 +171,15 @@ class Detector(Migrating, ClassifierMixin, BaseEstimator):
         check_option("windows", self.windows, HOPS)
         inputs, domain = self._prepare(X), getattr(self, "shift_model_", None)
         hop, audio, batches, sign = hop or HOPS[self.windows], _audio_of(inputs), [], 1
-        for places, log_odds, embeddings in self._score_windows(inputs, hop):
+        score = self._score_frames if frames else self._score_windows
+        for places, log_odds, embeddings, evidence in score(inputs, hop):
             if places["start"].any():  # only a clip of several windows needs to know
                 sign = self._spoof_sign()
             distances = None
             if domain is not None and embeddings is not None:
                 distances = shift.distances(domain, embeddings)
-            batches.append(WindowScores(places, log_odds.astype(float), distances))
-        places, log_odds, distances = _in_order(batches)
+            batches.append(WindowScores(places, log_odds.astype(float), distances, evidence))
+        places, log_odds, distances, evidence = _in_order(batches)
         votes, temperature = np.ones(len(places), bool), 1.0
         if self.windows == "all":
             temperature = getattr(self, "temperatures_", np.ones(2))[max(0, sign)]
@@ -179,7 +188,7 @@ class Detector(Migrating, ClassifierMixin, BaseEstimator):
         assessment = Assessment.combine(places, log_odds, distances, sign, votes, temperature)
         if warn:
             shift.warn_of_clips(assessment.shift_scores, audio)
-        return assessment
+        return replace(assessment, frame_evidence=evidence)
 
     def shift_scores(self, X: Any) -> np.ndarray:
         """Return how far each clip lies from the training clips. Above 1, it is unlike them.
@@ -262,6 +271,10 @@ class Detector(Migrating, ClassifierMixin, BaseEstimator):
         with evaluating(module):
             for places, values in engine.run(inputs, windows, [inputs.apply_filters], reduce):
                 yield WindowScores(places, *(part[:, 0] for part in values))
+
+    def _score_frames(self, inputs: Any, hop: int | None) -> Iterator[WindowScores]:
+        """Act as ``_score_windows`` does, with each frame's evidence if there is a frame head."""
+        return self._score_windows(inputs, hop)
 
     def _spoof_sign(self) -> int:
         return spoof_sign(self.classes_.tolist(), self.spoof_label)

@@ -11,6 +11,7 @@ from iwax._steps import Calibrator, list_steps, log_odds_of, sign_of
 from iwax.audio import WINDOW_SAMPLES, Audio, SincBandFilter, as_audio
 from iwax.detection.assessment import Assessment
 from iwax.detection.base import HOPS, Detector
+from iwax.detection.frames import FrameHead
 from iwax.detection.shift import quietly
 from iwax.extractor import W2V2Extractor
 from iwax.inference.batches import places_of
@@ -49,11 +50,23 @@ class Unwrapped:
         return self.final if all(isinstance(step, known) for step in self._front) else None
 
     @property
+    def frame_head(self) -> FrameHead | None:
+        """The detector's head for single frames, if it has one."""
+        return getattr(self.detector, "frame_head_", None)
+
+    @property
+    def temperature(self) -> float:
+        """How evenly a long clip's windows are weighed, in the model's own log-odds."""
+        is_fitted = getattr(self.final, "windows", None) == "all"
+        temperatures = getattr(self.final, "temperatures_", (1, 1)) if is_fitted else (1, 1)
+        return float(abs(self.slope) * temperatures[int(self.slope > 0)])
+
+    @property
     def filters(self) -> list[SincBandFilter]:
         """The band filters that audio passes."""
         return [step for step in self._front if isinstance(step, SincBandFilter)]
 
-    def assess(self, X: Any, *, hop: int | None = None) -> Assessment:
+    def assess(self, X: Any, *, hop: int | None = None, frames: bool = False) -> Assessment:
         """Score audio window by window.
 
         Parameters
@@ -62,6 +75,8 @@ class Unwrapped:
             Paths, waveforms or an :class:`~iwax.Audio` view.
         hop : int, default=None
             Samples from one window to the next. By default the detector's own choice.
+        frames : bool, default=False
+            Whether to keep each frame's evidence too, if there is a :attr:`frame_head`.
 
         Returns
         -------
@@ -71,7 +86,7 @@ class Unwrapped:
         if self.detector is None:
             assessment = self._assess_as_clips(as_audio(X), hop or HOPS["all"] or WINDOW_SAMPLES)
         else:
-            assessment = self.detector.assess(self.transform(X), hop=hop)
+            assessment = self.detector.assess(self.transform(X), hop=hop, frames=frames)
         return assessment.rescaled(self.slope, self.offset)
 
     def as_module(self, at: Audio) -> nn.Module:

@@ -233,6 +233,12 @@ class FrameFeatures(Frames):
         view._cache_dir = self._cache_dir or folder
         return view
 
+    def without_cache(self) -> Self:
+        """Return the view that neither reads nor fills a cache."""
+        view = copy.copy(self)
+        view._cache_dir = None
+        return view
+
     def with_audio(self, X: Any) -> Self:
         """Return the view of other clips through the same filters and extractor."""
         view = copy.copy(self)

@@ -25,6 +25,7 @@ from iwax._migrations import migrate
 from iwax.audio import AddNoise, RawBoost, Reverberate, SincBandFilter, conditions
 from iwax.calibration import LLRCalibrator
 from iwax.classifier import BOOSTERS, IWAXClassifier
+from iwax.detection.frames import FrameHead
 from iwax.detectors import AASISTDetector, PublishedDetector, SpectrogramDetector
 from iwax.extractor import Pooling, W2V2Extractor
 from iwax.extractor.readout import Position, SideBySide
@@ -47,7 +48,7 @@ _CLASSES = {
         *(AASISTDetector, LLRCalibrator, Training, FineTune, RawBoost, AddNoise, Reverberate),
         *(SpectrogramDetector, sasv.ResNetEmbedder, sasv.WavLMEmbedder, sasv.PrecomputedEmbedder),
         *(sasv.SpeakerVerifier, sasv.SASVGate, sasv.SASVCascade),
-        *(PublishedDetector, Pooling, Position, SideBySide),
+        *(PublishedDetector, Pooling, Position, SideBySide, FrameHead),
         *conditions.Condition.__subclasses__(),
         *_SKLEARN_STEPS,
     ]

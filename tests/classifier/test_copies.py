@@ -34,12 +34,23 @@ def test_long_clips_give_more_than_their_start(extractor, corpus):
     start = [load_audio(path) for path in corpus.paths[0:20:2]]
     clips = [np.append(start[row // 4], load_audio(corpus.paths[row])) for row in range(40)]
     accuracies = [
-        IWAXClassifier(extractor, augment=augment, **QUICK)
+        IWAXClassifier(extractor, augment=augment, copy_weights=(1, 1), **QUICK)
         .fit(clips, corpus.labels[:40])
         .score(corpus.paths[40:], corpus.labels[40:])
         for augment in (None, "auto")
     ]
     assert accuracies[0] < 0.7 < 0.8 < accuracies[1]
+
+
+@pytest.mark.parametrize("names", [("bonafide", "spoof"), ("real", "fake")])
+def test_where_copies_look_alike_the_real_voice_wins(extractor, corpus, names):
+    def erase(waveform, rng):
+        return np.sin(np.arange(16_000))
+
+    model = IWAXClassifier(extractor, augment=erase, booster="linear", **QUICK)
+    model.fit(corpus.paths[:12], np.resize(names, 12))
+    chances = dict(zip(model.classes_, model.predict_proba([erase(0, 0)])[0], strict=True))
+    assert chances[names[0]] == pytest.approx(4 / 4.25, abs=0.03)
 
 
 def test_the_analyses_never_see_the_copies(extractor, corpus):

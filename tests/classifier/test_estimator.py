@@ -3,6 +3,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import torch
 import xgboost
 from scipy.special import logsumexp
 from sklearn.base import clone
@@ -14,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import iwax
 from iwax import FineTune, IWAXClassifier, SincBandFilter, W2V2Extractor, _utils, load_audio
 from iwax.classifier import BOOSTERS
 from iwax.datasets import make_spoofing_corpus
@@ -158,6 +160,29 @@ def test_the_linear_head_is_logistic_regression_with_exact_contributions():
         ours.booster_.contributions(X)[:, :-1], scaled * stock.coef_, atol=1e-3
     )
     assert ours.feature_importances_.argmax() == 0
+
+
+def test_the_ridge_head_is_least_squares_on_winsorised_columns(tmp_path):
+    rng = np.random.default_rng(0)
+    X = 3 + rng.standard_t(3, (300, 4)) * [1, 10, 0.1, 1]
+    y = X[:, 0] + rng.normal(size=300) > 3.5
+    iwax.save(IWAXClassifier(booster="ridge", booster_params={"alpha": 7}).fit(X, y), tmp_path)
+    ours, columns = iwax.load(tmp_path), ((X - X.mean(0)) / X.std(0)).clip(-2, 2)
+    columns, targets = columns - columns.mean(0), 2 * y - 1
+    weights = np.linalg.solve(columns.T @ columns + 7 * np.eye(4), columns.T @ targets)
+    expected = 2 * (columns @ weights + targets.mean())
+    np.testing.assert_allclose(ours.decision_function(X), expected, atol=1e-3)
+    exported = ours.booster_.as_module()(torch.tensor(X, dtype=torch.float32))
+    np.testing.assert_allclose(exported, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("booster", ["linear", "ridge"])
+def test_rounding_in_a_constant_column_does_not_reach_the_score(booster):
+    rng = np.random.default_rng(0)
+    X = rng.normal([0, -11.5], [1, 1e-6], (40, 2))
+    model = IWAXClassifier(booster=booster).fit(X, X[:, 0] + rng.normal(size=40) > 0)
+    scores = model.decision_function([[0, -11.5], [0, -11.50001]])
+    assert np.ptp(scores) < 1e-5
 
 
 def test_a_read_out_on_the_extractor_hides_no_passage_and_overrides_nothing(extractor, corpus):
