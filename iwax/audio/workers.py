@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pickle
+import signal
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future
@@ -76,7 +77,14 @@ def _pool(n_workers: int, _process: int) -> Any:
     # joblib.Parallel would decode ahead of a slow reader without limit.
     from joblib.externals.loky import ProcessPoolExecutor
 
-    return ProcessPoolExecutor(n_workers, timeout=_IDLE_SECONDS, env={"OPENBLAS_NUM_THREADS": "1"})
+    return ProcessPoolExecutor(
+        n_workers,
+        timeout=_IDLE_SECONDS,
+        env={"OPENBLAS_NUM_THREADS": "1"},
+        # After Ctrl-C, we would wait for ever for the rest of a result that a worker had begun.
+        initializer=signal.signal,
+        initargs=(signal.SIGINT, signal.SIG_IGN),
+    )
 
 
 def _run_task(pickled: bytes, clips: Sequence[Clip | None], folder: str) -> list[object]:

@@ -74,10 +74,7 @@ def _describe_scoring(parts: Unwrapped) -> dict[str, object]:
     """Return what a program needs to get from windows to a decision on a recording."""
     detector = parts.final
     check_option("windows", detector.windows, HOPS)
-    temperature, speech_only = 1.0, False
-    if detector.windows == "all":
-        temperature = getattr(detector, "temperatures_", (1.0, 1.0))[int(parts.slope > 0)]
-        speech_only = getattr(detector, "speech_only_", False)
+    speech_only = detector.windows == "all" and getattr(detector, "speech_only_", False)
     return {
         "sample_rate": SAMPLE_RATE,
         "window_samples": WINDOW_SAMPLES,
@@ -86,7 +83,7 @@ def _describe_scoring(parts: Unwrapped) -> dict[str, object]:
         "threshold": float(parts.threshold),
         "combine": "temperature * log(mean(exp(spoof_log_odds / temperature)))",
         # iwax calibrates after it has combined the windows, and the file does before.
-        "temperature": float(abs(parts.slope) * temperature),
+        "temperature": parts.temperature,
         "speech_only": int(speech_only),
     }
 

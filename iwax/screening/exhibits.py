@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from iwax.audio import SAMPLE_RATE, WINDOW_SAMPLES, Audio
 from iwax.detection import shift, unwrap
-from iwax.explain import Timeline, attribute
+from iwax.explain import Attribution, Timeline, attribute
 from iwax.screening.rows import Row
 from iwax.screening.survey import as_clip
 
@@ -40,6 +40,7 @@ class Exhibit(NamedTuple):
     sound: str = ""
     heard: tuple[float, float] = (0, 0)
     map: str = ""
+    summary: str = ""
     note: str = ""
 
 
@@ -58,10 +59,10 @@ def make_exhibit(row: Row, folder: Path, model: Any | None) -> Exhibit:
         return exhibit
     start = _centre(peak * SAMPLE_RATE - first, WINDOW_SAMPLES, len(excerpt))
     try:
-        image = _draw_map(model, excerpt[start:][:WINDOW_SAMPLES], (first + start) / SAMPLE_RATE)
+        why = _explain(model, excerpt[start:][:WINDOW_SAMPLES], (first + start) / SAMPLE_RATE)
     except (RuntimeError, TypeError, ValueError) as error:  # the verdicts are worth more than a map
         return exhibit._replace(note=f"There is no map: {error}")
-    return exhibit._replace(map=_as_url("image/jpeg", image))
+    return exhibit._replace(map=_as_url("image/jpeg", _draw(why)), summary=why.summary)
 
 
 def _counted_scores(timeline: Timeline) -> np.ndarray:
@@ -123,11 +124,15 @@ def _to_mp3(waveform: np.ndarray) -> bytes:
     return file.getvalue()
 
 
-def _draw_map(model: Any, window: np.ndarray, start: float) -> bytes:
+def _explain(model: Any, window: np.ndarray, start: float) -> Attribution:
     with shift.quietly():  # the row has its own shift score
         why = attribute(model, window, method=None if unwrap(model).detector else "occlusion")
+    return replace(why, start=start)
+
+
+def _draw(why: Attribution) -> bytes:
     figure, image = Figure(figsize=(6, 2.6), layout="constrained"), io.BytesIO()
-    replace(why, start=start).plot(figure.subplots()).ax_.set_title("")
+    why.plot(figure.subplots()).ax_.set_title("")
     figure.savefig(image, format="jpeg", dpi=140, pil_kwargs={"quality": 85})
     return image.getvalue()
 

@@ -21,7 +21,7 @@ from iwax.screening.files import File, check_output, list_files
 from iwax.screening.judging import Judge
 from iwax.screening.results import Screening
 from iwax.screening.rows import Row
-from iwax.screening.survey import Survey, as_clip, survey, survey_in_worker
+from iwax.screening.survey import Survey, as_clip, survey
 from iwax.screening.thresholds import default_thresholds
 
 # An interruption loses the batch that is under way, so each is only a second or two of work.
@@ -115,7 +115,7 @@ def _judge_all(paths: list[str], judge: Judge) -> Iterator[list[Row]]:
 
 def _survey_all(paths: list[str]) -> Iterator[tuple[str, Survey]]:
     clips = [*map(as_clip, paths)]
-    surveys = offload(survey_in_worker, clips, _worker_cost)
+    surveys = offload(survey, clips, _worker_cost)
     for path, clip, found in zip(paths, clips, surveys, strict=True):
         yield path, found or survey(clip)
 

@@ -13,6 +13,7 @@ from iwax.audio import SAMPLE_RATE, WINDOW_SAMPLES, Audio
 from iwax.detection import Assessment, Unwrapped
 from iwax.detection.base import HOPS
 from iwax.explain import Timeline
+from iwax.explain.scanning import make_timeline
 from iwax.screening.rows import Row, find_doubt, give_caveat, give_reason
 from iwax.screening.survey import Survey, Track
 from iwax.screening.thresholds import INCONCLUSIVE, NO_SPEECH, UNREADABLE, Thresholds, decide
@@ -35,7 +36,7 @@ class Judge:
         if held:
             with suppress(ValueError):  # the file that is to blame raises again on its own
                 found = self._assess(Audio([track.waveform for track in held]))
-                assessed = {id(track): _part_of(found, row) for row, track in enumerate(held)}
+                assessed = {id(track): found.of_clip(row) for row, track in enumerate(held)}
         for path, file in files:
             problem, rows = file.problem, []
             try:
@@ -61,9 +62,9 @@ class Judge:
         )
         if not seconds:
             return row
-        if found is None and track.waveform is None:
-            found = self._assess(Audio([path], channel=track.channel))
-        found = self._count_only_speech(found or self._assess(Audio([track.waveform])), track)
+        is_held = track.waveform is not None
+        audio = Audio([track.waveform]) if is_held else Audio([path], channel=track.channel)
+        found = self._count_only_speech(found or self._assess(audio), track)
         if not found.has_speech[0]:
             return replace(row, speech_seconds=0.0)
 
@@ -73,7 +74,7 @@ class Judge:
         timeline, spans = None, []
         # An hour of genuine speech has suspect windows by chance. Naming them would accuse it.
         if not doubt and found.scores[0] >= self.thresholds["bonafide_below"]:
-            timeline = make_timeline(found, self.thresholds["spoof_above"])
+            timeline = self._locate(audio, found)
             spans = [(start, end) for start, end in timeline.spans.round(2).tolist()]
         reason = doubt or give_reason(verdict, spans)
         return replace(
@@ -86,10 +87,19 @@ class Judge:
             timeline=timeline if spans else None,
         )
 
+    def _locate(self, audio: Audio, found: Assessment) -> Timeline:
+        """Return the timeline of the frames if it has spans, and else that of the windows."""
+        if found.frame_evidence is not None:
+            timeline = make_timeline(self.model, audio, found, threshold=0)
+            if len(timeline.spans):
+                return timeline
+        windows = replace(found, frame_evidence=None)
+        return make_timeline(self.model, audio, windows, self.thresholds["spoof_above"])
+
     def _assess(self, audio: Audio) -> Assessment:
         # A verdict is on all of a file, even if the model was set to score first windows.
         skips = getattr(self.model.detector, "windows", None) == "first"
-        return self.model.assess(audio, hop=HOPS["all"] if skips else None)
+        return self.model.assess(audio, hop=HOPS["all"] if skips else None, frames=True)
 
     def _count_only_speech(self, found: Assessment, track: Track) -> Assessment:
         """Keep hold music from accusing a caller, where the model itself counts every window."""
@@ -100,39 +110,13 @@ class Judge:
         stretches = np.column_stack([found.places["start"], found.places["end"]]) / SAMPLE_RATE
         shares = track.total(track.speech, stretches) / np.ptp(stretches, axis=1)
         votes = shares >= min(_ENOUGH_SHARE, _SHARE_OF_FULLEST * shares.max())
-        temperatures = getattr(detector, "temperatures_", [1, 1]) if is_combining else [1, 1]
-        temperature = abs(self.model.slope) * temperatures[int(self.model.slope > 0)]
         windows = found.places, found.window_scores, found.window_shift_scores
-        return Assessment.combine(*windows, 1, votes, temperature)
+        combined = Assessment.combine(*windows, 1, votes, self.model.temperature)
+        return replace(combined, frame_evidence=found.frame_evidence)
 
     def _check_model(self) -> None:
         """Raise if the model can score nothing at all, so that no file takes the blame."""
         self._assess(Audio([np.random.default_rng(0).normal(size=WINDOW_SAMPLES)]))
-
-
-def make_timeline(found: Assessment, threshold: float) -> Timeline:
-    """Return the timeline, and so the suspect spans, of an assessment of one clip."""
-    scores = np.where(found.votes, found.window_scores, 0)
-    return Timeline(found.times, scores, threshold, found.votes.copy())
-
-
-def _part_of(found: Assessment, row: int) -> Assessment:
-    """Return the assessment of one clip of several."""
-    is_own = found.places["row"] == row
-    places = found.places[is_own]
-    places["row"] = 0
-
-    def pick(values: np.ndarray | None, index: Any) -> Any:
-        return None if values is None else values[index]
-
-    return Assessment(
-        scores=found.scores[[row]],
-        shift_scores=pick(found.shift_scores, [row]),
-        places=places,
-        window_scores=found.window_scores[is_own],
-        window_shift_scores=pick(found.window_shift_scores, is_own),
-        votes=found.votes[is_own],
-    )
 
 
 def _excuse_leaks(rows: list[Row], tracks: list[Track]) -> Iterator[Row]:

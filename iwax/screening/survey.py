@@ -1,7 +1,6 @@
 """Read a file once before the network does, for its faults, its channels and its speech."""
 
 import os
-import signal
 from collections.abc import Iterable, Iterator
 from itertools import chain, tee
 from pathlib import Path
@@ -65,13 +64,6 @@ def survey(clip: Clip) -> Survey:
         return Survey(sha256, _read_channels(clip, chain([first], blocks), len(first[1])))
     except Exception as error:  # a decoder may raise anything
         return Survey(sha256, [], _describe(error, clip.source))
-
-
-def survey_in_worker(clip: Clip) -> Survey:
-    """Survey a file in a worker process, which from then on leaves Ctrl-C to its parent."""
-    # The parent would wait for ever for the rest of a result that a worker had begun to send.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    return survey(clip)
 
 
 def _describe(error: Exception, path: str) -> str:
