@@ -31,7 +31,7 @@ from iwax.nn import aasist
 from iwax.nn.ecapa import ECAPA
 from iwax.nn.published import speakers
 from iwax.nn.resnet import SpeakerResNet
-from iwax.persistence import codec
+from iwax.persistence import codec, pretrained
 from iwax.study import comparison, experiment
 from iwax.training import settings
 
@@ -91,6 +91,8 @@ def stand_ins(tmp_path_factory, make_checkpoint, torchaudio):
     iwax.explain.Sound(np.tile(iwax.load_audio(corpus.paths[1]), 12)).save(folder / "call.m4a")
     (folder / "inbox").mkdir()
     shutil.copy(folder / "call.m4a", folder / "inbox")
+    spoofs = corpus.table[:24].query("label == 'spoof'")
+    spoofs[["id", "start", "end"]].to_csv(folder / "spans.csv", index=False)
     front_end = make_checkpoint(num_hidden_layers=24, conv_dim=[8] * 7)
     for name in ("base-960h", "large-xlsr-53", "xls-r-1b"):
         shutil.copytree(front_end, folder / f"facebook/wav2vec2-{name}")
@@ -109,6 +111,7 @@ def stand_ins(tmp_path_factory, make_checkpoint, torchaudio):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setattr(alteration, "default_augmenters", list)
+        patch.setattr(pretrained, "_BUNDLED", None)  # so that its name means a folder here
         patch.setattr(speakers, "_WAVLM_LARGE", wavlm.config.to_dict())
         patch.setattr(temporal, "LEVEL", 1)
         patch.setattr(experiment, "PAPER_BANDS", [(0, 128)])
@@ -132,13 +135,16 @@ def given(stand_ins):
     train, dev = (iwax.datasets.load_corpus("LA", split) for split in ("train", "dev"))
     extractor = iwax.W2V2Extractor(n_layers=1)
     model = make_pipeline(extractor, iwax.IWAXClassifier(n_estimators=20, bands=None))
+    model.fit(train.paths, train.labels)
+    rates = {"false_accusations": 0.1, "misses": 0.1}
+    iwax.save(iwax.screening.fit_thresholds(model, dev.paths, dev.labels, **rates), "iwax-base")
     return names | {
         "GridSearchCV": model_selection.GridSearchCV,
         "LogisticRegression": linear_model.LogisticRegression,
         "StandardScaler": preprocessing.StandardScaler,
         **dict.fromkeys(["paths", "room_files", "noise_files"], dev.paths[:4]),
         **dict.fromkeys(["dev", "few"], dev),
-        **dict.fromkeys(["model", "detector"], model.fit(train.paths, train.labels)),
+        **dict.fromkeys(["model", "detector"], model),
         **dict.fromkeys(["eers_of_five_runs", "eers_of_five_more"], np.arange(5) / 9),
         "train": train,
         "trials": iwax.datasets.load_trials("LA", "dev"),
@@ -150,6 +156,7 @@ def given(stand_ins):
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.stem)
+@pytest.mark.filterwarnings("ignore:.*too few to support", "ignore:No frame head")
 def test_page(page, given):
     names = given | {"model": copy.deepcopy(given["model"])}
     with mock.patch.dict(codec._CLASSES):  # a page may register classes
