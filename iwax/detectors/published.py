@@ -103,7 +103,9 @@ class PublishedDetector(NetworkOwner[System], Detector):
         check_is_fitted(self, msg=_NO_WEIGHTS)
         return self
 
-    def assess(self, X: Any, *, hop: int | None = None, warn: bool = False) -> Assessment:
+    def assess(
+        self, X: Any, *, hop: int | None = None, warn: bool = False, frames: bool = False
+    ) -> Assessment:
         """Score clips, and keep what each window or piece gave.
 
         Parameters
@@ -114,6 +116,8 @@ class PublishedDetector(NetworkOwner[System], Detector):
             Samples from one 4 s window to the next. By default clips are read as ``windows`` says.
         warn : bool, default=False
             Whether to give the ``ShiftWarning`` that :meth:`decision_function` does.
+        frames : bool, default=False
+            It makes no difference, since a published detector has no frame head.
 
         Returns
         -------
@@ -122,7 +126,7 @@ class PublishedDetector(NetworkOwner[System], Detector):
         """
         check_is_fitted(self, msg=_NO_WEIGHTS)
         if hop is None and self._scores_whole_clips:
-            return super().assess(X, hop=_PIECES, warn=warn)
+            hop = _PIECES
         return super().assess(X, hop=hop, warn=warn)
 
     def as_module(self, at: Any = None) -> Scorer:

@@ -15,7 +15,7 @@ from iwax._utils import check_count
 from iwax.audio import as_audio
 from iwax.calibration import LLRCalibrator
 from iwax.classifier import IWAXClassifier
-from iwax.classifier.holdout import hold_out_groups
+from iwax.classifier.holdout import hold_out_groups, number_groups
 from iwax.datasets import Corpus
 from iwax.datasets.formats import NO_VALUE
 from iwax.detection import unwrap
@@ -162,7 +162,8 @@ def _hold_out(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
     sources = np.where((sources == NO_VALUE) | (sources == ""), speakers, sources)
     for groups in (sources, speakers, own):
         rng, everyone = np.random.default_rng(0), np.ones(len(corpus), bool)
-        held_out = hold_out_groups(is_spoof, groups, _HELD_OUT_SHARE, rng, everyone)
+        numbers = number_groups(groups, len(corpus))
+        held_out = hold_out_groups(is_spoof, numbers, _HELD_OUT_SHARE, rng, everyone)
         if len(set(is_spoof[held_out])) < 2:
             continue
         if groups is own:

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from iwax._labels import BONAFIDE, SPOOF
-from iwax._steps import list_steps, sign_of, spoof_scores
+from iwax._steps import final_estimator, list_steps, sign_of, spoof_scores
 from iwax._utils import check_count, check_scores, progress
 from iwax.audio import Audio, ColoredNoise, LossyCodec, Telephone, TrimSilence
 from iwax.audio.alteration import Augmenter
@@ -207,10 +207,10 @@ def _score(model: BaseEstimator, X: Audio | np.ndarray) -> tuple[np.ndarray, np.
     scores, sign = check_scores(spoof_scores(model, X), len(X), "the scores"), sign_of(model)
     last = list_steps(model)[-1]
     if hasattr(last, "response_method"):  # scikit-learn's thresholds may be on another scale
-        is_second_class = model.predict(X) == model.classes_[1]
-    else:
-        is_second_class = sign * scores > getattr(last, "threshold_", 0)
-    return scores, is_second_class if sign == 1 else ~is_second_class
+        return scores, (model.predict(X) == model.classes_[1]) == (sign == 1)
+    is_second_class = sign * scores > getattr(last, "threshold_", 0)
+    lacks_speech = (scores == 0) & getattr(final_estimator(model), "speech_only_", False)
+    return scores, (is_second_class == (sign == 1)) & ~lacks_speech
 
 
 def _count_errors(is_spoof: np.ndarray, is_called_spoof: np.ndarray) -> dict[str, object]:

@@ -16,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from iwax.audio import as_audio
 from iwax.calibration import LLRCalibrator
 from iwax.datasets import Corpus, make_spoofing_corpus
+from iwax.detection import Detector
 from iwax.metrics import Costs, bootstrap_interval
 from iwax.model_selection import SpeakerKFold
 from iwax.plots import CrossCorpusDisplay
@@ -136,6 +137,22 @@ def test_intervals_and_fits_use_the_groups(hard, rename, groups, over):
         assert tuple(row[["eer", "low", "high"]]) == bootstrap_interval(
             test.labels, scores, groups=hard[1].speakers, pos_label="spoof", n_resamples=20
         )
+
+
+@pytest.mark.parametrize("classes", [["bonafide", "spoof"], ["fake", "real"]])
+def test_a_clip_without_speech_is_no_false_accusation(hard, classes):
+    class FindsNoSpeech(Detector):
+        def fit(self):
+            self.classes_, self.speech_only_ = np.array(classes), True
+            return self
+
+        def decision_function(self, X):
+            return np.zeros(len(X))
+
+    model, genuine = FindsNoSpeech().fit(), hard[1][hard[1].labels == "bonafide"]
+    assert set(model.predict(genuine.paths)) <= {"bonafide", "real"}
+    table = cross_corpus(model, test=genuine, conditions={"clean": []}).table
+    assert table["false_accusations"].tolist() == [0]
 
 
 def test_one_source_for_each_class_cannot_be_resampled(hard):
