@@ -130,7 +130,7 @@ def cpu_peers(model: Wav2Vec2Model, clips: torch.Tensor, folder: Path) -> dict[s
         "OpenVINO, float32": partial(open_vino, exact),
     }
     peers = {name: [make(n) for n in {1, N_CORES}] for name, make in runtimes.items()}
-    return {"transformers, float32": [partial(stock, model, 1, len(clips) // 2)]} | peers
+    return {"transformers, float32": [partial(stock, model, 1, max(2, len(clips) // 2))]} | peers
 
 
 def gpu_peers(model: Wav2Vec2Model, *, compiles: bool) -> dict[str, list[Run]]:
@@ -199,7 +199,8 @@ def name_hardware() -> str:
 def run_again_with_only_avx2(scratch: Path) -> None:
     source, library = Path(__file__).with_name("only_avx2.c"), scratch / "only_avx2.so"
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
-    environment = os.environ | {"LD_PRELOAD": str(library)}
+    # The decoding workers' fault handler would take over the library's signal.
+    environment = os.environ | {"LD_PRELOAD": str(library), "PYTHONFAULTHANDLER": ""}
     subprocess.run([sys.executable, *sys.argv], env=environment, check=True)
 
 
