@@ -55,8 +55,12 @@ class AASISTDetector(NetworkDetector[GraphBackend]):
     architecture : {"aasist", "aasist_l", "w2v2_aasist", "wpt_aasist"}, default="aasist"
         Raw AASIST and its light form; the iWAX paper's baseline, on 12 layers of XLS-R 1B
         without standardisation; or wavelet prompts on the 24 layers of XLSR-53, with it.
-    checkpoint, n_layers, standardize : default=None
-        As for :class:`~iwax.W2V2Extractor`, in place of the architecture's own.
+    checkpoint : str or path-like, default=None
+        A front-end on the Hugging Face hub or in a folder, in place of the architecture's own.
+    n_layers : int, default=None
+        How many of its transformer layers to keep. By default the architecture's number.
+    standardize : "auto" or bool, default=None
+        Whether each window gets zero mean and unit variance. By default as the architecture has it.
     training : Training or FineTune, default=None
         Changes to the architecture's published recipe.
     windows : {"all", "disjoint", "first"}, default="all"
@@ -72,7 +76,7 @@ class AASISTDetector(NetworkDetector[GraphBackend]):
     classes_ : ndarray of shape (2,)
         The labels, sorted.
     history_ : DataFrame
-        As for :class:`~iwax.W2V2Extractor`. A published model has none.
+        Each epoch's learning rate, losses and validation EER. A published model has none.
     weights_ : dict of str to Tensor
         The state of ``network_``, whose two logits are of ``classes_`` in reverse.
     extractor_ : W2V2Extractor or None

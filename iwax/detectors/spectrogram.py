@@ -65,7 +65,7 @@ class SpectrogramDetector(NetworkDetector[nn.Sequential]):
     classes_ : ndarray of shape (2,)
         The labels, sorted.
     history_ : DataFrame
-        As for :class:`~iwax.W2V2Extractor`.
+        Each epoch's learning rate, losses and validation EER, and which one was ``selected``.
     weights_ : dict of str to Tensor
         The state of the network that reads the spectrogram. ``network_`` is the spectrogram, then
         that network, whose two logits are of ``classes_`` in reverse.

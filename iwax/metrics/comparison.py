@@ -55,7 +55,7 @@ def bootstrap_interval(
     Parameters
     ----------
     y_true, y_score : array-like of shape (n_trials,)
-        As ``metric`` takes them.
+        The labels and the scores, in the form that ``metric`` takes.
     groups : array-like of shape (n_trials,)
         Speakers or attacks. A group is drawn from among those that hold the same classes. The
         only one of its kind, like the bona fide "attack", is resampled trial by trial.
@@ -104,8 +104,18 @@ def paired_test(
         The labels.
     first_score, second_score : array-like of shape (n_trials,)
         The two systems' scores, which must point the same way.
-    groups, metric, confidence, n_resamples, random_state, **metric_params
-        As for :func:`bootstrap_interval`.
+    groups : array-like of shape (n_trials,)
+        Speakers or attacks, which are resampled whole.
+    metric : callable, default=equal_error_rate
+        Called as ``metric(y_true, y_score, **metric_params)``.
+    confidence : float, default=0.95
+        The share of such intervals that should hold the true difference.
+    n_resamples : int, default=1000
+        How many resamples to draw.
+    random_state : int or None, default=0
+        Seeds them.
+    **metric_params
+        For the metric, such as ``pos_label``.
 
     Returns
     -------

@@ -102,10 +102,16 @@ def det_curve(
 
     Parameters
     ----------
-    y_true, y_score, pos_label, ties
-        As for :func:`equal_error_rate`.
+    y_true : array-like of shape (n_trials,)
+        Two labels of any kind.
+    y_score : array-like of shape (n_trials,)
+        Finite scores.
+    pos_label : label
+        The class that high scores mean.
     spoof_label : label, default=None
         The spoof class, where the labels do not say.
+    ties : {"correct", "official"}, default="correct"
+        Whether a threshold may part equal scores, as it does in the official scorers.
 
     Returns
     -------
@@ -129,8 +135,12 @@ def min_dcf(
 
     Parameters
     ----------
-    y_true, y_score, pos_label
-        As for :func:`equal_error_rate`.
+    y_true : array-like of shape (n_trials,)
+        Two labels of any kind.
+    y_score : array-like of shape (n_trials,)
+        Finite scores.
+    pos_label : label
+        The class that high scores mean.
     spoof_label : label, default=None
         The spoof class, where the labels do not say.
     costs : str or Costs, default="asvspoof5"
@@ -157,8 +167,16 @@ def act_dcf(
 
     Parameters
     ----------
-    y_true, y_score, pos_label, spoof_label, costs
-        As for :func:`min_dcf`. The scores are natural logarithms.
+    y_true : array-like of shape (n_trials,)
+        Two labels of any kind.
+    y_score : array-like of shape (n_trials,)
+        Log-likelihood ratios, in natural logarithms.
+    pos_label : label
+        The class that high scores mean.
+    spoof_label : label, default=None
+        The spoof class, where the labels do not say.
+    costs : str or Costs, default="asvspoof5"
+        A name in :data:`COSTS`, or your own.
 
     Returns
     -------
@@ -173,8 +191,12 @@ def cllr(y_true: ArrayLike, y_score: ArrayLike, *, pos_label: Any) -> float:
 
     Parameters
     ----------
-    y_true, y_score, pos_label
-        As for :func:`equal_error_rate`. The scores are natural logarithms.
+    y_true : array-like of shape (n_trials,)
+        Two labels of any kind.
+    y_score : array-like of shape (n_trials,)
+        Log-likelihood ratios, in natural logarithms.
+    pos_label : label
+        The class that high scores mean.
 
     Returns
     -------
@@ -197,10 +219,18 @@ def countermeasure_metrics(
 
     Parameters
     ----------
-    y_true, y_score, pos_label, ties
-        As for :func:`equal_error_rate`.
-    spoof_label, costs
-        As for :func:`min_dcf`.
+    y_true : array-like of shape (n_trials,)
+        Two labels of any kind.
+    y_score : array-like of shape (n_trials,)
+        Finite scores. ``act_dcf`` and ``cllr`` take them for natural-log likelihood ratios.
+    pos_label : label
+        The class that high scores mean.
+    spoof_label : label, default=None
+        The spoof class, where the labels do not say.
+    costs : str or Costs, default="asvspoof5"
+        A name in :data:`COSTS`, or your own.
+    ties : {"correct", "official"}, default="correct"
+        Whether a threshold may part equal scores, as it does in the official scorers.
 
     Returns
     -------
@@ -225,10 +255,18 @@ def eer_by_attack(
 
     Parameters
     ----------
-    y_true, y_score, pos_label, spoof_label, ties
-        As for :func:`det_curve`.
+    y_true : array-like of shape (n_trials,)
+        Two labels of any kind.
+    y_score : array-like of shape (n_trials,)
+        Finite scores.
     attacks : array-like of shape (n_trials,)
         Any property of the spoofs. It is ignored for bona fide trials.
+    pos_label : label
+        The class that high scores mean.
+    spoof_label : label, default=None
+        The spoof class, where the labels do not say.
+    ties : {"correct", "official"}, default="correct"
+        Whether a threshold may part equal scores, as it does in the official scorers.
 
     Returns
     -------
@@ -254,10 +292,18 @@ def eer_by_condition(
 
     Parameters
     ----------
-    y_true, y_score, pos_label, spoof_label, ties
-        As for :func:`det_curve`.
+    y_true : array-like of shape (n_trials,)
+        Two labels of any kind.
+    y_score : array-like of shape (n_trials,)
+        Finite scores.
     conditions : array-like of shape (n_trials,)
         A property that both classes have.
+    pos_label : label
+        The class that high scores mean.
+    spoof_label : label, default=None
+        The spoof class, where the labels do not say.
+    ties : {"correct", "official"}, default="correct"
+        Whether a threshold may part equal scores, as it does in the official scorers.
 
     Returns
     -------

@@ -87,12 +87,16 @@ def sasv_metrics(
 
     Parameters
     ----------
-    y_true, y_score, costs
-        As for :func:`min_adcf`.
+    y_true : array-like of shape (n_trials,)
+        "target", "nontarget" or "spoof".
+    y_score : array-like of shape (n_trials,)
+        Finite scores, higher for targets.
     cm_score, asv_score : array-like of shape (n_trials,), default=None
         The scores of the system's two parts, higher for bona fide and for target.
+    costs : str or Costs, default="asvspoof5"
+        A name in :data:`COSTS`, or your own.
     ties : {"correct", "official"}, default="correct"
-        As for :func:`equal_error_rate`.
+        Whether a threshold may part equal scores, as it does in the official scorers.
 
     Returns
     -------
@@ -136,10 +140,19 @@ def tandem_metrics(
 
     Parameters
     ----------
-    y_true, y_score, pos_label, spoof_label, costs, ties
-        The countermeasure's trials, as for :func:`countermeasure_metrics`.
+    y_true, y_score : array-like of shape (n_trials,)
+        The countermeasure's trials: two labels of any kind, and finite scores.
+    pos_label : label
+        The class that high scores mean.
     asv_true, asv_score : array-like of shape (n_asv_trials,)
-        The verifier's trials, as for :func:`min_adcf`. They need not be the same ones.
+        The verifier's trials, which may be others: "target", "nontarget" or "spoof", and scores
+        that are higher for targets.
+    spoof_label : label, default=None
+        The spoof class, where the labels do not say.
+    costs : str or Costs, default="asvspoof5"
+        A name in :data:`COSTS`, or your own.
+    ties : {"correct", "official"}, default="correct"
+        Whether a threshold may part equal scores, as it does in the official scorers.
 
     Returns
     -------

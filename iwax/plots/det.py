@@ -56,16 +56,14 @@ class DETDisplay(Display):
         y : array-like of shape (n_clips,)
             The labels.
         **kwargs
-            As for :meth:`from_predictions`.
+            ``spoof_label``, the legend's ``name``, the ``ax`` to draw on, and options for the line.
 
         Returns
         -------
         display : DETDisplay
         """
-        scores, kwargs = (
-            scores_of(estimator, X),
-            {"spoof_label": spoof_label_of(estimator)} | kwargs,
-        )
+        scores = scores_of(estimator, X)
+        kwargs.setdefault("spoof_label", spoof_label_of(estimator))
         return cls.from_predictions(y, scores, pos_label=estimator.classes_[1], **kwargs)
 
     @classmethod
@@ -84,12 +82,20 @@ class DETDisplay(Display):
 
         Parameters
         ----------
-        y_true, y_score, pos_label, spoof_label
-            As for :func:`iwax.metrics.det_curve`.
+        y_true : array-like of shape (n_trials,)
+            Two labels of any kind.
+        y_score : array-like of shape (n_trials,)
+            Finite scores.
+        pos_label : label
+            The class that high scores mean.
+        spoof_label : label, default=None
+            The spoof class, where the labels do not say.
         name : str, default=None
             The system's name in the legend.
-        ax, **line_options
-            As for :meth:`plot`.
+        ax : matplotlib Axes, default=None
+            Where to draw. By default on a new figure.
+        **line_options
+            For :meth:`matplotlib.axes.Axes.plot`.
 
         Returns
         -------

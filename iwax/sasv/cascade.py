@@ -23,7 +23,7 @@ from iwax.sasv.verifier import STALE_ENROLMENT, SpeakerVerifier
 class SASVCascade(BaseEstimator):
     """Accept a trial only if its clip is genuine and the voice is the claimed speaker's.
 
-    Trials are given as for :class:`SpeakerVerifier`.
+    Wherever trials are taken, ``X`` is a :class:`~iwax.datasets.Trials` or clips with ``speakers``.
 
     Parameters
     ----------
@@ -31,8 +31,10 @@ class SASVCascade(BaseEstimator):
         Any that scores audio. It is never trained here, and ``clone`` keeps it as it is.
     verifier : SpeakerVerifier
         A copy of it, with its enrolled speakers, is fitted.
-    thresholds, costs
-        As for :class:`SASVGate`.
+    thresholds : {"eer", "min_adcf"}, default="eer"
+        Each system's equal error point on the development trials, or the pair of least a-DCF.
+    costs : str or Costs, default="asvspoof5"
+        The priors and costs of that a-DCF.
 
     Attributes
     ----------
@@ -73,8 +75,14 @@ class SASVCascade(BaseEstimator):
 
         Parameters
         ----------
-        X, y, speakers, background
-            As for :meth:`SpeakerVerifier.fit`, with some spoofs among the trials.
+        X : Trials, or audio of n_trials
+            The trials, with some spoofs among them.
+        y : array-like of shape (n_trials,), default=None
+            "target", "nontarget" or "spoof". Trials have their own.
+        speakers : speaker or array-like of shape (n_trials,), default=None
+            Who each clip is claimed to be. Trials name their own.
+        background : Corpus, default=None
+            Clips of other speakers, for the verifier's ``center`` and ``cohort_size``.
 
         Returns
         -------
@@ -106,8 +114,10 @@ class SASVCascade(BaseEstimator):
 
         Parameters
         ----------
-        X, speakers
-            As for :meth:`SpeakerVerifier.fit`.
+        X : Trials, or audio of n_trials
+            The trials. A Trials' enrolment counts for this call alone.
+        speakers : speaker or array-like of shape (n_trials,), default=None
+            Who each clip is claimed to be. Trials name their own.
 
         Returns
         -------

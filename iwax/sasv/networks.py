@@ -150,7 +150,7 @@ class ResNetEmbedder(_NetworkEmbedder):
     settings_ : dict
         The architecture that they belong to.
     history_ : DataFrame
-        As for :class:`~iwax.W2V2Extractor`. A published model has none.
+        Each epoch's learning rate, losses and validation EER. A published model has none.
 
     Examples
     --------
@@ -218,15 +218,23 @@ class WavLMEmbedder(_NetworkEmbedder):
         Whose head. UniSpeech's gives 256 values. WeSpeaker's gives 192, with global context.
     tune_backbone : bool, default=False
         Whether the backbone learns too.
-    training, margin, device
-        As for :class:`ResNetEmbedder`.
+    training : Training, default=None
+        Changes to the recipe: 150 epochs in batches of 128, from a rate of 0.001.
+    margin : float, default=0.2
+        AAM-softmax's, in radians.
     crop_seconds : float, default=3.0
         The length of a training crop.
+    device : str or torch.device, default="auto"
+        "auto" is CUDA where there is one, and else the CPU.
 
     Attributes
     ----------
-    weights_, settings_, history_
-        As for :class:`ResNetEmbedder`.
+    weights_ : dict of str to Tensor
+        The state of ``network_``, with the backbone.
+    settings_ : dict
+        The variant, and the backbone's configuration.
+    history_ : DataFrame
+        Each epoch's learning rate, losses and validation EER. A published model has none.
     """
 
     def __init__(
@@ -255,7 +263,7 @@ class WavLMEmbedder(_NetworkEmbedder):
         Parameters
         ----------
         source : str or path-like
-            As for :meth:`ResNetEmbedder.from_checkpoint`.
+            A file, or a folder or Hugging Face repository with ``avg_model.pt`` or ``avg_model``.
         **params
             For the constructor. Pass ``backbone`` if the file's is not WavLM-Large; only its
             configuration is read.

@@ -138,8 +138,10 @@ class SpeakerVerifier(BaseEstimator):
 
         Parameters
         ----------
-        X, speakers
-            As for :meth:`fit`. A Trials' enrolment counts for this call alone.
+        X : Trials, or audio of n_trials
+            The trials. A Trials' enrolment counts for this call alone.
+        speakers : speaker or array-like of shape (n_trials,), default=None
+            Who each clip is claimed to be. Trials name their own.
 
         Returns
         -------

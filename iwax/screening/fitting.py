@@ -46,7 +46,7 @@ def fit_detector(
     model : estimator, default=None
         It is cloned. By default a linear head on the first 4 layers of wav2vec2-base.
     false_accusations, misses : float, default=0.03 and 0.06
-        As in :func:`fit_thresholds`.
+        The shares of genuine clips that may be called spoof, and of spoofs called bona fide.
 
     Returns
     -------
