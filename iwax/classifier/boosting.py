@@ -3,84 +3,24 @@
 import json
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
-from torch import Tensor, nn
+from torch import nn
 
 from iwax._utils import import_extra, progress
 from iwax.classifier.base import Booster
+from iwax.classifier.forest import Forest, Split, TieBreak
 
 _DEFAULTS = {"min_child_weight": 0.001, "reg_lambda": 1, "max_bin": 64}
 _ROWS_WORTH_THREADS = 512
-_FEW_SPLITS = 100  # about one new row in 1,000 lies within rounding below one of so many
 _LIMITING = threading.Lock()  # limits that overlapped would restore each other's
-
-
-class _Split(NamedTuple):
-    """Rows go left if their column is at most ``limit``. A leaf is a number, its log-odds."""
-
-    column: int
-    limit: float
-    left: "_Split | float"
-    right: "_Split | float"
-
-
-class _Forest(nn.Module):
-    """Walks all trees at once, a level at a time. A leaf leads back to itself."""
-
-    def __init__(self, trees: Sequence[_Split | float]) -> None:
-        super().__init__()
-        self.n_trees, self.depth = len(trees), 0
-        queue, rows = [(tree, 0) for tree in trees], []
-        for number, (node, depth) in enumerate(queue):  # breadth first, so the queue grows
-            self.depth = depth
-            if isinstance(node, _Split):
-                rows.append((node.column, node.limit, len(queue), len(queue) + 1, 0.0))
-                queue += [(node.left, depth + 1), (node.right, depth + 1)]
-            else:
-                rows.append((0, 0.0, number, number, node))
-        columns, limits, lefts, rights, values = zip(*rows, strict=True)
-        self.columns, self.lefts, self.rights = (
-            nn.Buffer(torch.tensor(numbers)) for numbers in (columns, lefts, rights)
-        )
-        self.limits = nn.Buffer(torch.from_numpy(_round_down(np.array(limits))))
-        self.values = nn.Buffer(torch.tensor(values, dtype=torch.float32))
-
-    def forward(self, table: Tensor) -> Tensor:
-        nodes = torch.arange(self.n_trees, device=table.device).expand(table.shape[0], -1)
-        for _ in range(self.depth):
-            goes_left = table.gather(1, self.columns[nodes]) <= self.limits[nodes]
-            nodes = torch.where(goes_left, self.lefts[nodes], self.rights[nodes])
-        # Comparisons would turn broken audio into an ordinary score.
-        return torch.where(table.isnan().any(1), torch.nan, self.values[nodes].sum(1))
-
-
-class _TieBreak(nn.Module):
-    """Raises each row just enough that, despite rounding, a value at a split still goes right.
-
-    XGBoost splits at the very values of training rows. A row that ties with several splits is one
-    of those. One tie may be a new row's chance, so the more splits there are, the less it counts.
-    """
-
-    def __init__(self, splits: set[tuple[int, float]], rounding: np.ndarray) -> None:
-        super().__init__()
-        self.columns, self.values = (
-            nn.Buffer(torch.tensor(part)) for part in zip(*sorted(splits), strict=True)
-        )
-        self.rounding = nn.Buffer(torch.tensor(rounding, dtype=torch.float32))
-        self.share_for_one_tie = min(1.0, _FEW_SPLITS / len(splits))
-
-    def forward(self, table: Tensor) -> Tensor:
-        ties = (table[:, self.columns] - self.values).abs() < self.rounding[self.columns]
-        is_training_row = ties.sum(1, keepdim=True) > 1
-        return table + self.rounding * torch.where(is_training_row, 1.0, self.share_for_one_tie)
 
 
 @dataclass
@@ -128,22 +68,22 @@ class _XGBoost(Trees):
             raise NotImplementedError("Of XGBoost's boosters, only plain 'gbtree' is supported.")
         splits: set[tuple[int, float]] = set()
 
-        def read(tree: dict[str, list], node: int = 0) -> _Split | float:
+        def read(tree: dict[str, list], node: int = 0) -> Split | float:
             column, value = tree["split_indices"][node], np.float32(tree["split_conditions"][node])
             children = tree["left_children"][node], tree["right_children"][node]
             if children[0] < 0:
                 return float(value)
             splits.add((column, float(value)))
             limit = np.nextafter(value, -np.inf)  # the value itself goes right
-            return _Split(column, float(limit), *(read(tree, child) for child in children))
+            return Split(column, float(limit), *(read(tree, child) for child in children))
 
         trees = [read(tree) for tree in booster["model"]["trees"]]
         row = np.zeros((1, self.native.num_features()), np.float32)
-        base_score = self.log_odds(row).item() - _Forest(trees)(torch.from_numpy(row)).item()
-        forest = _Forest([*trees, base_score])
+        base_score = self.log_odds(row).item() - Forest(trees)(torch.from_numpy(row)).item()
+        forest = Forest([*trees, base_score])
         if not splits:
             return forest
-        return nn.Sequential(_TieBreak(splits, np.broadcast_to(rounding, row.shape[1])), forest)
+        return nn.Sequential(TieBreak(splits, np.broadcast_to(rounding, row.shape[1])), forest)
 
     def importance(self, kind: str) -> np.ndarray:
         used = self.native.get_score(importance_type=kind)
@@ -189,7 +129,7 @@ class _LightGBM(Trees):
         return self.native.predict(X, pred_contrib=True)
 
     def as_module(self, rounding: np.ndarray | float = 0) -> nn.Module:
-        def read(node: dict[str, Any]) -> _Split | float:
+        def read(node: dict[str, Any]) -> Split | float:
             is_plain = node.get("decision_type", "<=") == "<=" and "leaf_coeff" not in node
             if not is_plain or node.get("missing_type") == "Zero":
                 raise NotImplementedError(
@@ -199,10 +139,10 @@ class _LightGBM(Trees):
                 return node["leaf_value"]
             # The threshold lies between two training rows, so rounding needs no margin.
             children = read(node["left_child"]), read(node["right_child"])
-            return _Split(node["split_feature"], node["threshold"], *children)
+            return Split(node["split_feature"], node["threshold"], *children)
 
         trees = self.native.dump_model()["tree_info"]
-        return _Forest([read(tree["tree_structure"]) for tree in trees])
+        return Forest([read(tree["tree_structure"]) for tree in trees])
 
     def importance(self, kind: str) -> np.ndarray:
         own_name = {"total_gain": "gain", "weight": "split"}[kind]
@@ -217,12 +157,6 @@ class _LightGBM(Trees):
 
 
 TREES: dict[str, type[Trees]] = {"xgboost": _XGBoost, "lightgbm": _LightGBM}
-
-
-def _round_down(limits: np.ndarray) -> np.ndarray:
-    """Return float32 limits that part float32 values just as these do."""
-    nearest = limits.astype(np.float32)
-    return np.where(nearest > limits, np.nextafter(nearest, -np.inf), nearest)
 
 
 @contextmanager

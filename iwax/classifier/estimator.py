@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from numbers import Real
 from typing import Any, Literal, Self
@@ -38,8 +38,9 @@ from iwax.classifier.base import Booster
 from iwax.classifier.boosting import TREES
 from iwax.classifier.heads import BOOSTERS
 from iwax.classifier.holdout import Holdout, hold_out_groups, number_groups
-from iwax.classifier.inputs import as_frames, check_weights, take_rows, view_of
+from iwax.classifier.inputs import as_frames, check_weights, drop_zero_weights, view_of
 from iwax.classifier.rows import TrainingRows
+from iwax.classifier.temporal import NamedTable
 from iwax.detection import Detector, WindowScores, shift
 from iwax.detection.assessment import fit_temperatures
 from iwax.detection.base import Windows
@@ -350,27 +351,52 @@ class IWAXClassifier(Detector):
         y = validate_data(self, y=y)
         check_classification_targets(y)
         weights = None if sample_weight is None else check_weights(sample_weight, len(y))
-        if weights is not None and not weights.all():
-            check_consistent_length(X, y, groups, spans)
-            kept = np.flatnonzero(weights)
-            X, y, groups, spans, weights = (
-                take_rows(values, kept) for values in (X, y, groups, spans, weights)
-            )
+        X, y, groups, spans, weights = drop_zero_weights(weights, X, y, groups, spans)
         self.classes_ = check_two_classes(y)
-        targets, is_spoof = y == self.classes_[1], None
-        has_frame_head = self.frame_head or spans is not None
-        with nullcontext() if has_frame_head else suppress(ValueError):  # 0 and 1 do not say
-            is_spoof = targets == (self._spoof_sign() > 0)
+        targets, has_frame_head = y == self.classes_[1], self.frame_head or spans is not None
+        is_spoof = self._find_spoofs(targets, required=has_frame_head)
         if spans is not None:
             spans = locating.check_time_labels(spans, is_spoof)
         if X_val is not None or y_val is not None:
             targets = np.append(targets, check_validation_labels(X_val, y_val, self.classes_))
 
+        training = self._fit_front_end(X, y, groups, has_frame_head=has_frame_head)
+        seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
+        rng = np.random.default_rng(seed)
+        tuned, self.off_limits_ = leakage.find_tuned(training)
+        frames, holdout = self._split(training, X_val, targets, weights, groups, tuned, seed, rng)
+
+        kept_frames, tables, embeddings = self._read_tables(frames)
+        _, _, table = tables[0]
+        rows = TrainingRows.of_clips(table[: len(y)], embeddings[: len(y)])
+        rows = self._add_copies(rows, training, is_spoof, seed)
+        self._fit_head(rows, holdout, tuned)
+        self._fit_combining(training, rows, holdout, table)
+        self.frame_head_: FrameHead | None = None
+        if has_frame_head:
+            self._fit_frame_head(training, is_spoof, spans, groups, tuned, seed)
+
+        self.unavailable_: dict[str, str] = {}
+        self._analyze_time(holdout, kept_frames, tables, seed)
+        del kept_frames  # up to 1 GiB, which the band analysis does not need
+        self._analyze_bands(holdout, frames, table, rng)
+
+    def _find_spoofs(self, targets: np.ndarray, *, required: bool) -> np.ndarray | None:
+        """Return which clips are spoofs, or None for labels that do not say, such as 0 and 1."""
+        try:
+            return targets == (self._spoof_sign() > 0)
+        except ValueError:
+            if required:
+                raise
+            return None
+
+    def _fit_front_end(self, X: Any, y: np.ndarray, groups: Any, *, has_frame_head: bool) -> Frames:
+        """Fit any ``extractor``, settle the read-out, and return the training clips' frames."""
         self.extractor_ = None
         if self.extractor is not None:
             self._check_scoring(self.classes_, as_audio(X))
-            takers = [] if groups is None else groups_arguments(self.extractor)
-            self.extractor_ = clone(self.extractor).fit(X, y, **dict.fromkeys(takers, groups))
+            names = [] if groups is None else groups_arguments(self.extractor)
+            self.extractor_ = clone(self.extractor).fit(X, y, **dict.fromkeys(names, groups))
         training = self._frames(X)
         self._check_channels(X, training, reset=True)
         check_consistent_length(training, y, groups)
@@ -382,10 +408,20 @@ class IWAXClassifier(Detector):
                 "before the classifier or as its extractor."
             )
         self.readout_, self.geometry_ = self._choose_readout(training), tuple(training.geometry)
+        return training
 
-        seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
-        rng = np.random.default_rng(seed)
-        tuned, self.off_limits_ = leakage.find_tuned(training)
+    def _split(
+        self,
+        training: Frames,
+        X_val: Any,
+        targets: np.ndarray,
+        weights: np.ndarray | None,
+        groups: Any,
+        tuned: np.ndarray,
+        seed: int,
+        rng: np.random.Generator,
+    ) -> tuple[Frames, Holdout]:
+        """Return the frames of ``X`` and then of any ``X_val``, and which are held out."""
         if X_val is None:
             frames = training
             held_out = self._choose_held_out(targets, groups, rng, ~tuned)
@@ -393,58 +429,39 @@ class IWAXClassifier(Detector):
         else:
             validation = self._validation_frames(training, X_val)
             frames = JoinedFrames(training, validation)
-            held_out = np.append(np.zeros(len(y), bool), ~leakage.find_tuned(validation)[0])
-            fitted = np.arange(len(targets)) < len(y)
+            fitted = np.arange(len(targets)) < len(training)
+            held_out = np.append(np.zeros(len(training), bool), ~leakage.find_tuned(validation)[0])
             weights = None if weights is None else np.append(weights, np.ones(len(validation)))
         train = partial(self._train, self.booster, seed)
         numbers = number_groups(groups, len(targets))
         holdout = Holdout(targets, weights, numbers, fitted, held_out, train, self.importance_type)
+        return frames, holdout
 
+    def _read_tables(self, frames: Frames) -> tuple[Frames, list[NamedTable], np.ndarray]:
+        """Make one pass. Return frames to read again, the read-outs' tables, and embeddings.
+
+        The model's own read-out is first. The others are for the temporal analysis.
+        """
         readout = as_readout(self.readout_)
-        reducers = [readout, _embedding(readout)]
-        voters = {str(self.readout_): readout}
-        kept_frames = frames
+        readouts, embedding = {str(self.readout_): readout}, _embedding(readout)
         if self.temporal:
-            voters |= {str(at): Position(at, readout.layers) for at in POSITIONS}
-            kept_frames = frames.for_rereading(layers_of(reducers))
-        *tables, embeddings = kept_frames.read_many([*voters.values(), reducers[1]])
-        rows = TrainingRows.of_clips(tables[0][: len(y)], embeddings[: len(y)])
-        if (augmenters := list_augmenters(self.augment)) and (
-            training.audio or self.augment != "auto"
-        ):
-            copy_weights = np.full(len(y), gmean(self.copy_weights))
-            if is_spoof is not None:
-                copy_weights = np.take(self.copy_weights, is_spoof.astype(int))
-            rows = rows.with_copies(training, reducers, augmenters, seed, copy_weights)
-        self._fit_head(rows, holdout, tuned)
-        if training.audio is not None:
-            self._fit_voting(training, training.audio, saw_noise=bool(augmenters))
-            with suppress(UnavailableError):
-                scores = rows.fit_without_held_out(holdout).log_odds(tables[0][held_out])
-                self.temperatures_ = fit_temperatures(scores, targets[held_out])
+            readouts |= {str(at): Position(at, readout.layers) for at in POSITIONS}
+            frames = frames.for_rereading(layers_of([readout, embedding]))
+        *tables, embeddings = frames.read_many([*readouts.values(), embedding])
+        return frames, list(zip(readouts, readouts.values(), tables, strict=True)), embeddings
 
-        self.frame_head_: FrameHead | None = None
-        if has_frame_head:
-            self._fit_frame_head(training, is_spoof, spans, groups, tuned, seed)
-
-        self.unavailable_: dict[str, str] = {}
-        with self._noting_why_not(time_analysis.ATTRIBUTES):
-            if not self.temporal:
-                raise UnavailableError("temporal=False skipped the analysis. Fit with True.")
-            trees = partial(self._train, self.booster if self.booster in TREES else "xgboost", seed)
-            named = list(zip(voters, voters.values(), tables, strict=True))
-            for found in time_analysis.analyze_time(holdout, kept_frames, named, trees):
-                self.__dict__.update(found)
-        del kept_frames
-        with self._noting_why_not(band_analysis.ATTRIBUTES):
-            if self.bands is None:
-                raise UnavailableError("bands=None skipped the analysis. Fit with bands='auto'.")
-            edges = band_analysis.check_bands(self.bands)
-            clips = band_analysis.sample_clips(
-                holdout, self.band_clips, self.validation_fraction, rng
-            )
-            sample = holdout.subset(clips), frames[clips], tables[0][clips]
-            self.__dict__.update(band_analysis.analyze_bands(*sample, edges, readout))
+    def _add_copies(
+        self, rows: TrainingRows, training: Frames, is_spoof: np.ndarray | None, seed: int
+    ) -> TrainingRows:
+        """Return the rows with those of each clip's altered copy, if ``augment`` makes any."""
+        augmenters = list_augmenters(self.augment)
+        if not augmenters or (training.audio is None and self.augment == "auto"):
+            return rows
+        weights = np.full(len(training), gmean(self.copy_weights))
+        if is_spoof is not None:
+            weights = np.take(self.copy_weights, is_spoof.astype(int))
+        readout = as_readout(self.readout_)
+        return rows.with_copies(training, [readout, _embedding(readout)], augmenters, seed, weights)
 
     def _fit_head(self, rows: TrainingRows, holdout: Holdout, tuned: np.ndarray) -> None:
         targets, weights = holdout.targets[rows.origins], rows.weights(holdout.weights)
@@ -453,6 +470,17 @@ class IWAXClassifier(Detector):
         self.readout_moments_ = np.stack([rows.table.mean(0), rows.table.std(0)])
         self.shift_model_ = shift.fit_domain(rows.embeddings, tuned[rows.origins], rows.origins)
         self.speech_only_, self.noise_shift_, self.temperatures_ = False, 1.0, np.ones(2)
+
+    def _fit_combining(
+        self, training: Frames, rows: TrainingRows, holdout: Holdout, table: np.ndarray
+    ) -> None:
+        """Learn which windows of a long clip count, and how evenly they are weighed."""
+        if training.audio is None:
+            return
+        self._fit_voting(training, training.audio, saw_noise=bool(list_augmenters(self.augment)))
+        with suppress(UnavailableError):
+            scores = rows.fit_without_held_out(holdout).log_odds(table[holdout.held_out])
+            self.temperatures_ = fit_temperatures(scores, holdout.targets[holdout.held_out])
 
     def _fit_frame_head(
         self, view: Any, is_spoof: Any, spans: Any, groups: Any, tuned: np.ndarray, seed: int
@@ -471,6 +499,29 @@ class IWAXClassifier(Detector):
             )
         except UnavailableError as reason:
             warnings.warn(f"No frame head was fitted: {reason}", stacklevel=4)
+
+    def _analyze_time(
+        self, holdout: Holdout, frames: Frames, tables: list[NamedTable], seed: int
+    ) -> None:
+        with self._recording_unavailable(time_analysis.ATTRIBUTES):
+            if not self.temporal:
+                raise UnavailableError("temporal=False skipped the analysis. Fit with True.")
+            trees = partial(self._train, self.booster if self.booster in TREES else "xgboost", seed)
+            for attributes in time_analysis.analyze_time(holdout, frames, tables, trees):
+                vars(self).update(attributes)
+
+    def _analyze_bands(
+        self, holdout: Holdout, frames: Frames, table: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        with self._recording_unavailable(band_analysis.ATTRIBUTES):
+            if self.bands is None:
+                raise UnavailableError("bands=None skipped the analysis. Fit with bands='auto'.")
+            edges, readout = band_analysis.check_bands(self.bands), as_readout(self.readout_)
+            clips = band_analysis.sample_clips(
+                holdout, self.band_clips, self.validation_fraction, rng
+            )
+            sample = holdout.subset(clips), frames[clips], table[clips]
+            vars(self).update(band_analysis.analyze_bands(*sample, edges, readout))
 
     def _choose_held_out(
         self, targets: np.ndarray, groups: Any, rng: np.random.Generator, among: np.ndarray
@@ -491,7 +542,8 @@ class IWAXClassifier(Detector):
         return frames.readout
 
     @contextmanager
-    def _noting_why_not(self, attributes: Sequence[str]) -> Iterator[None]:
+    def _recording_unavailable(self, attributes: Sequence[str]) -> Iterator[None]:
+        """Keep the reason why an analysis stopped, for the attributes that it did not set."""
         try:
             yield
         except UnavailableError as reason:
@@ -512,11 +564,11 @@ class IWAXClassifier(Detector):
         table: np.ndarray,
         targets: np.ndarray,
         weights: np.ndarray | None,
-        **special: Any,
+        **overrides: Any,
     ) -> Booster:
         params = {parameter: getattr(self, parameter) for parameter in BOOSTERS[name].parameters}
-        own = self.booster_params if name == self.booster else None
-        params |= {"seed": seed} | special | (own or {})
+        users_params = self.booster_params if name == self.booster else None
+        params |= {"seed": seed} | overrides | (users_params or {})
         return BOOSTERS[name].train(table, targets, weights, **params)
 
     def _frames(self, X: Any) -> Frames:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import check_array
+from sklearn.utils.validation import check_array, check_consistent_length
 
 from iwax.audio import is_audio
 from iwax.extractor.features import FrameFeatures
@@ -45,7 +45,15 @@ def view_of(frames: Frames) -> FrameFeatures | None:
     return source if isinstance(source, FrameFeatures) else None
 
 
-def take_rows(values: Any, rows: np.ndarray) -> Any:
+def drop_zero_weights(weights: np.ndarray | None, *inputs: Any) -> list[Any]:
+    """Return the inputs and then the weights, without the clips whose weight is 0."""
+    if weights is None or weights.all():
+        return [*inputs, weights]
+    check_consistent_length(*inputs)
+    return [_take_rows(values, np.flatnonzero(weights)) for values in (*inputs, weights)]
+
+
+def _take_rows(values: Any, rows: np.ndarray) -> Any:
     """Return some rows of any input, or None for None."""
     if isinstance(values, ReadOutTable):
         return as_frames(values)[rows]

@@ -33,6 +33,8 @@ ATTRIBUTES = (
 )
 
 Channel = tuple[Layer, int]
+NamedTable = tuple[str, Readout, np.ndarray]
+"""A read-out's name, the read-out, and its values of shape (n_clips, n_columns)."""
 
 
 @dataclass(frozen=True)
@@ -51,31 +53,34 @@ class _Trajectories:
 
 
 def analyze_time(
-    holdout: Holdout, frames: Frames, tables: list[tuple[str, Readout, np.ndarray]], trees: Train
+    holdout: Holdout, frames: Frames, tables: list[NamedTable], trees: Train
 ) -> Iterator[dict[str, Any]]:
     """Yield the classifier's temporal attributes by name, as far as the clips support them.
 
-    ``tables`` holds some read-outs of ``frames``, each with its name and values, the model's own
-    first. Whatever head reads those, ``trees`` read the trajectories.
+    ``tables`` holds some read-outs of ``frames``, the model's own first. Whatever head reads those,
+    ``trees`` read the trajectories.
     """
     if frames.times is None:
         raise UnavailableError("X has no time axis. Fit on FrameFeatures or a 3-D array.")
     by_readout = [holdout.probe(table) for _, _, table in progress(tables, "Read-outs")]
-    readout_p_values = _test(holdout, by_readout)
+    readout_p_values = _p_values(holdout, by_readout)
     columns = [readout.columns(frames.geometry) for _, readout, _ in tables]
-    ranking = _elect(columns, by_readout, readout_p_values)
+    ranking = _rank_channels(columns, by_readout, readout_p_values)
     if not ranking:
         raise UnavailableError("the boosters made no splits. Fit on more, or more varied, clips.")
 
-    is_papers = holdout.importance_type == "weight"
-    spans = _single_frames(frames, ranking) if is_papers else _best_spans(holdout, frames, ranking)
-    # Subsampling would make trees settle for the frames and clips they were dealt, and splits
+    as_in_paper = holdout.importance_type == "weight"
+    if as_in_paper:
+        spans = _single_frames(frames, ranking)
+    else:
+        spans = _best_spans(holdout, frames, ranking)
+    # Subsampling would make trees settle for the frames and clips that they drew, and splits
     # that only fit noise would spread importance over the whole window.
     min_gain = min(MIN_SPLIT_GAIN, holdout.fitted.sum() / 16)  # few clips cannot gain much
     focused = {"colsample_bytree": 1.0, "subsample": 1.0, "gamma": min_gain}
     holdout = replace(holdout, train=partial(trees, **focused))
     by_channel = [holdout.probe(np.column_stack([s.means for s in own])) for own in spans.values()]
-    channel_p_values = _test(holdout, by_channel)
+    channel_p_values = _p_values(holdout, by_channel)
 
     inputs = [f"readout {name}" for name, _, _ in tables] + [name_channel(*c) for c in spans]
     eers = [probe.eer for probe in by_readout + by_channel]
@@ -94,7 +99,7 @@ def analyze_time(
         for span, gain in zip(own, probe.importance, strict=True):
             row[span.frames] = gain / len(span.frames)
     is_noise = channel_p_values > NO_SIGN_OF_SKILL
-    if not is_papers and not is_noise.all():
+    if not as_in_paper and not is_noise.all():
         rows[is_noise] = 0
     if not rows.any():
         raise UnavailableError("the boosters made no splits on the channels' trajectories.")
@@ -108,22 +113,24 @@ def analyze_time(
     }
 
 
-def _test(holdout: Holdout, probes: list[Probe]) -> np.ndarray:
+def _p_values(holdout: Holdout, probes: list[Probe]) -> np.ndarray:
     """Return p-values, doubled since the read-outs and the channels each get a test."""
     return np.fmin(1, 2 * holdout.p_values(probes))
 
 
-def _elect(columns: list[pd.DataFrame], probes: list[Probe], p_values: np.ndarray) -> list[Channel]:
+def _rank_channels(
+    columns: list[pd.DataFrame], probes: list[Probe], p_values: np.ndarray
+) -> list[Channel]:
     """Return the channels that the read-outs' boosters used, best first."""
     # A read-out that does not beat chance barely counts, whatever its EER. So without a cue the
-    # held-out clips have no say here, and can still test the channels fairly.
-    says = np.where(p_values <= LEVEL, [1 - 2 * probe.eer for probe in probes], 0).clip(0.01)
-    says[0] = max(says[0], 0.03)  # the model's own read-out matches the three single frames
-    ballots = pd.concat(
-        names.assign(vote=say * _shares(probe.importance))
-        for names, probe, say in zip(columns, probes, says, strict=True)
+    # held-out clips do not affect the ranking, and can still test the channels fairly.
+    weights = np.where(p_values <= LEVEL, [1 - 2 * probe.eer for probe in probes], 0).clip(0.01)
+    weights[0] = max(weights[0], 0.03)  # the model's own weighs as much as the three single frames
+    by_column = pd.concat(
+        names.assign(vote=weight * _shares(probe.importance))
+        for names, probe, weight in zip(columns, probes, weights, strict=True)
     )
-    votes = ballots.groupby(["layer", "channel"], sort=False)["vote"].sum()
+    votes = by_column.groupby(["layer", "channel"], sort=False)["vote"].sum()
     return votes.index[rank_columns(votes.to_numpy(), N_CANDIDATES)].tolist()
 
 
