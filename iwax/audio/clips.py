@@ -11,7 +11,7 @@ import numpy as np
 from iwax.audio.decode import as_file, decode, is_file, name_of, open_file
 from iwax.audio.waveform import MAX_CHANNELS, WINDOW_SAMPLES, Block, check_limits
 
-_BLOCK_SAMPLES = 2**20
+_BLOCK_SAMPLES = 2**20  # of an array at a time, so that a long one is never copied whole
 
 
 class Clip(NamedTuple):

@@ -139,7 +139,7 @@ def cut_windows(row: int, pieces: Iterable[np.ndarray], hop: int) -> Iterator[Wi
         if (piece := next(pieces, None)) is None:
             break
         held = np.concatenate([tail, piece])
-    yield Window(row, held_from, len(tail), True, next(iter_windows(tail)))
+    yield Window(row, held_from, len(tail), True, fix_length(tail))
 
 
 def take(pieces: Iterable[np.ndarray], n_samples: int | None) -> Iterator[np.ndarray]:
@@ -150,20 +150,9 @@ def take(pieces: Iterable[np.ndarray], n_samples: int | None) -> Iterator[np.nda
             return
 
 
-def iter_windows(waveform: np.ndarray, length: int = WINDOW_SAMPLES) -> Iterator[np.ndarray]:
-    """Yield windows that cover a clip: a short one repeats, and the last aligns to the end."""
-    if len(waveform) < length:
-        n_whole, rest = divmod(length, len(waveform))
-        yield np.concatenate([*[waveform] * n_whole, waveform[:rest]])
-        return
-    for start in window_starts(len(waveform), length):
-        yield waveform[start : start + length]
-
-
-def window_starts(n_samples: int, length: int = WINDOW_SAMPLES) -> list[int]:
-    """Return the first sample of each of :func:`iter_windows`."""
-    last = max(0, n_samples - length)
-    return [*range(0, last, length), last]
+def fix_length(waveform: np.ndarray, length: int = WINDOW_SAMPLES) -> np.ndarray:
+    """Return the first ``length`` samples of a clip, which repeats if it is shorter."""
+    return waveform[:length] if len(waveform) >= length else np.resize(waveform, length)
 
 
 def _to_mono(

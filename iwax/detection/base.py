@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-import torch
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
@@ -24,6 +23,7 @@ from iwax.extractor.frames import Frames
 from iwax.inference.engine import Engine, EngineSettings
 from iwax.nn.devices import evaluating
 from iwax.nn.frontend import Forward
+from iwax.nn.weights import device_of
 
 Windows = Literal["all", "disjoint", "first"]
 HOPS = {"all": WINDOW_SAMPLES // 2, "disjoint": WINDOW_SAMPLES, "first": None}
@@ -257,7 +257,7 @@ class Detector(Migrating, ClassifierMixin, BaseEstimator):
     def _score_windows(self, inputs: Any, hop: int | None) -> Iterator[WindowScores]:
         """Score windows ``hop`` samples apart, or else the first ones, with :meth:`as_module`."""
         module = self.as_module()
-        device = next((p.device for p in module.parameters()), torch.device("cpu"))
+        device = device_of(module)
         settings = EngineSettings(
             device, batch_size=_GPU_BATCH_SIZE, cpu_batch_size=self._cpu_batch_size
         )

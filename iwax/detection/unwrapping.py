@@ -47,7 +47,7 @@ class Unwrapped:
         if not isinstance(self.final, Detector):
             return None
         known = (SincBandFilter, W2V2Extractor)
-        return self.final if all(isinstance(step, known) for step in self._front) else None
+        return self.final if all(isinstance(step, known) for step in self.front_steps) else None
 
     @property
     def frame_head(self) -> FrameHead | None:
@@ -64,7 +64,7 @@ class Unwrapped:
     @property
     def filters(self) -> list[SincBandFilter]:
         """The band filters that audio passes."""
-        return [step for step in self._front if isinstance(step, SincBandFilter)]
+        return [step for step in self.front_steps if isinstance(step, SincBandFilter)]
 
     def assess(self, X: Any, *, hop: int | None = None, frames: bool = False) -> Assessment:
         """Score audio window by window.
@@ -92,7 +92,7 @@ class Unwrapped:
     def as_module(self, at: Audio) -> nn.Module:
         """Return :meth:`Detector.as_module` at one clip, before ``slope`` and ``offset``."""
         if self.detector is None:
-            names = [type(step).__name__ for step in [*self._front, self.final]]
+            names = [type(step).__name__ for step in [*self.front_steps, self.final]]
             raise TypeError(
                 f"Cannot trace a score through {names}. Pass method='occlusion', which explains "
                 "any model that scores audio."
@@ -106,7 +106,8 @@ class Unwrapped:
         return X
 
     @property
-    def _front(self) -> list[Any]:
+    def front_steps(self) -> list[Any]:
+        """The transformers, and then the steps of any extractor inside the final one."""
         inner = getattr(self.final, "extractor_", None)
         return self.transformers + ([] if inner is None else list_steps(inner))
 

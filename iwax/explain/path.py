@@ -18,6 +18,7 @@ from iwax.detection import Unwrapped
 from iwax.detection.linearized import Linearized
 from iwax.explain.fading import REFERENCE, Fader
 from iwax.nn.devices import evaluating, true_float32
+from iwax.nn.weights import device_of
 
 _BLUR_CELLS = 2  # around a loud harmonic, neighbouring cells take large values that cancel
 _GPU_BATCH_SIZE = 4
@@ -39,7 +40,7 @@ def trace_path(model: Unwrapped, audio: Audio, *, n_steps: int = 12) -> Iterator
 
 
 def _integrate(model: Unwrapped, module: nn.Module, clip: Audio, n_steps: int) -> dict[str, Any]:
-    device = next((p.device for p in module.parameters()), torch.device("cpu"))
+    device = device_of(module)
     fader = Fader(next(clip.waveforms()), device)
     repeats = torch.arange(WINDOW_SAMPLES, device=device) % fader.n_samples
 

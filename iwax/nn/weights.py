@@ -43,24 +43,31 @@ def load_strictly(
     network: torch.nn.Module, weights: Mapping[str, torch.Tensor], *, copy: bool = True
 ) -> None:
     """Give a network these weights or a copy of them, or name the tensors that do not fit."""
-    shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
-    faults = {
-        "missing": shapes.keys() - weights.keys(),
-        "unexpected": weights.keys() - shapes.keys(),
-        "misshapen": {
-            name for name in shapes.keys() & weights.keys() if weights[name].shape != shapes[name]
-        },
-    }
-    if found := [
-        f"{len(names)} {fault}, such as {min(names)}" for fault, names in faults.items() if names
-    ]:
-        raise ValueError(
-            f"The tensors do not fit: {'; '.join(found)}. Download or export them again, with "
-            "the configuration that they belong to."
-        )
+    remedy = "Download or export them again, with the configuration that they belong to."
+    check_tensors(network.state_dict(), weights, remedy)
     with torch.inference_mode(False):  # tensors made under it could never be trained
         tensors = {name: tensor.detach().to("cpu", copy=copy) for name, tensor in weights.items()}
         network.load_state_dict(tensors, assign=True)
+
+
+def check_tensors(
+    wanted: Mapping[str, torch.Tensor], found: Mapping[str, torch.Tensor], remedy: str
+) -> None:
+    """Raise if any tensor is missing, unexpected or misshapen, and name one of each kind."""
+    faults = {
+        "missing": wanted.keys() - found.keys(),
+        "unexpected": found.keys() - wanted.keys(),
+        "misshapen": {name for name, t in wanted.items() if found.get(name, t).shape != t.shape},
+    }
+    if listed := [
+        f"{len(names)} {fault}, such as {min(names)}" for fault, names in faults.items() if names
+    ]:
+        raise ValueError(f"The tensors do not fit: {'; '.join(listed)}. {remedy}")
+
+
+def device_of(network: torch.nn.Module) -> torch.device:
+    """Return the device of a network's parameters, or the CPU if it has none."""
+    return next((parameter.device for parameter in network.parameters()), torch.device("cpu"))
 
 
 def cpu_weights(network: torch.nn.Module) -> dict[str, torch.Tensor]:

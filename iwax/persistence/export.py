@@ -19,6 +19,7 @@ from iwax.audio import SAMPLE_RATE, WINDOW_SAMPLES
 from iwax.detection import Unwrapped, unwrap
 from iwax.detection.base import HOPS
 from iwax.nn.devices import evaluating
+from iwax.nn.weights import device_of
 from iwax.persistence.standalone import Standalone
 
 if TYPE_CHECKING:
@@ -109,7 +110,7 @@ def _convert(module: nn.Module) -> "ir.Model":
     """Return the ONNX form of a module that takes one window."""
     from onnxscript import ir, optimizer
 
-    device = next((weight.device for weight in module.parameters()), torch.device("cpu"))
+    device = device_of(module)
     window = torch.zeros(WINDOW_SAMPLES, device=device)
     in_float32 = torch.autocast(device.type, enabled=False)
     with evaluating(module), torch.no_grad(), in_float32, _silenced():

@@ -28,7 +28,7 @@ from iwax._migrations import FORMAT
 from iwax.persistence import codec
 from iwax.persistence.codec import Json, UnsupportedModelError
 
-_MANIFEST = "iwax.json"
+MANIFEST = "iwax.json"
 _LOCK = ".iwax-saving.lock"
 _STAGING = ".iwax-saving"
 _JOURNAL = f"{_STAGING}/journal"
@@ -110,8 +110,8 @@ def load(folder: str | os.PathLike[str]) -> Any:
         If the model is damaged, is of a newer format, or names a class that iwax does not save.
     """
     folder = Path(folder).expanduser()
-    if not (folder / _MANIFEST).is_file():
-        raise FileNotFoundError(f"{folder} has no {_MANIFEST}. Give a folder that iwax.save wrote.")
+    if not (folder / MANIFEST).is_file():
+        raise FileNotFoundError(f"{folder} has no {MANIFEST}. Give a folder that iwax.save wrote.")
     try:
         with _opened(folder) as (manifest, files):
             return codec.decode(manifest, partial(_read_data_file, files))
@@ -135,7 +135,7 @@ def _replace_model(model: BaseEstimator, folder: Path, front_end: bool) -> None:
     for name in new_files:
         (staging / name).replace(folder / name)
     sync_folder(folder)
-    with writing_atomically(folder / _MANIFEST) as draft:
+    with writing_atomically(folder / MANIFEST) as draft:
         draft.write_text(json.dumps(manifest, indent=1) + "\n", "utf-8")
 
 
@@ -145,14 +145,14 @@ def _clean_up(folder: Path) -> None:
         listed = set(_DATA_FILE.findall((folder / _JOURNAL).read_text("utf-8")))
         for name in listed - _files_in_use(folder):
             (folder / name).unlink(missing_ok=True)
-    remove_drafts(folder / _MANIFEST)
+    remove_drafts(folder / MANIFEST)
     if (folder / _STAGING).exists():
         shutil.rmtree(folder / _STAGING)
 
 
 def _files_in_use(folder: Path) -> set[str]:
     """Return the data files of the folder's model. Raise if its manifest is someone else's file."""
-    path = folder / _MANIFEST
+    path = folder / MANIFEST
     if not path.exists():
         return set()
     text = path.read_bytes()
@@ -175,7 +175,7 @@ def _files_named_in(manifest: dict[str, Json]) -> set[str]:
 @contextmanager
 def _opened(folder: Path) -> Iterator[tuple[dict[str, Json], dict[str, BinaryIO]]]:
     """Yield the manifest and its data files, which stay readable even if a save deletes them."""
-    path = folder / _MANIFEST
+    path = folder / MANIFEST
     while True:
         before = path.stat()
         manifest = _read_manifest(path)
@@ -202,7 +202,7 @@ def _read_manifest(path: Path) -> dict[str, Json]:
             "Upgrade iwax."
         )
     if manifest["checksum"] != _checksum({key: manifest[key] for key in ("iwax", "model")}):
-        raise ValueError(f"{_MANIFEST} does not match its checksum")
+        raise ValueError(f"{MANIFEST} does not match its checksum")
     return manifest
 
 

@@ -19,10 +19,9 @@ from iwax.nn.published.files import find_weights, naming, open_source, read_json
 from iwax.nn.published.hub import Repository
 from iwax.nn.published.systems import read_system
 from iwax.persistence.codec import file_names
-from iwax.persistence.folder import load
+from iwax.persistence.folder import MANIFEST, load
 
 _BUNDLED = "iwax-base"
-_MANIFEST = "iwax.json"
 
 
 def load_pretrained(
@@ -75,8 +74,8 @@ def load_pretrained(
             return _load_saved(folder, spoof_label, device)
 
     repository, file = open_source(name, revision)
-    file = file or find_weights(repository, _MANIFEST)
-    if file.name == _MANIFEST:
+    file = file or find_weights(repository, MANIFEST)
+    if file.name == MANIFEST:
         _download_data_files(repository, file)
         return _load_saved(file.parent, spoof_label, device)
 

@@ -5,7 +5,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from iwax._steps import list_steps
 from iwax.audio import SincBandFilter
 from iwax.classifier import IWAXClassifier
 from iwax.detection import Detector, Scorer, Unwrapped
@@ -25,8 +24,7 @@ class Standalone(nn.Module):
 
     def __init__(self, parts: Unwrapped) -> None:
         super().__init__()
-        detector, inner = parts.final, getattr(parts.final, "extractor_", None)
-        front = parts.transformers + ([] if inner is None else list_steps(inner))
+        detector, front = parts.final, parts.front_steps
         # A subclass of either may compute anything.
         unknown = [step for step in front if type(step) not in (SincBandFilter, W2V2Extractor)]
         if unknown or not isinstance(detector, Detector):

@@ -14,6 +14,7 @@ from sklearn.utils import Tags
 from iwax._utils import progress, read_ahead
 from iwax.audio import SAMPLE_RATE, as_audio
 from iwax.nn.devices import evaluating, true_float32
+from iwax.nn.weights import device_of
 
 MIN_SAMPLES = 1680  # nine frames of the filter bank, which leave a ResNet two to pool
 _MAX_SAMPLES = 30 * SAMPLE_RATE
@@ -47,7 +48,7 @@ def embed_clips(X: Any, embed: Callable[[np.ndarray], Any]) -> np.ndarray:
 
 def call_module(module: torch.nn.Module, waveform: np.ndarray) -> torch.Tensor:
     """Run a module on a batch of one clip, on the module's device."""
-    device = next((parameter.device for parameter in module.parameters()), torch.device("cpu"))
+    device = device_of(module)
     with true_float32(device):
         return module(torch.from_numpy(waveform)[None].to(device))
 

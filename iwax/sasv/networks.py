@@ -20,6 +20,7 @@ from iwax.nn.devices import resolve_device
 from iwax.nn.ecapa import VARIANTS, WavLMECAPA
 from iwax.nn.published import speakers
 from iwax.nn.published.backbones import load_config, load_front_end
+from iwax.nn.published.files import naming
 from iwax.nn.resnet import DEPTHS, POOLINGS, SpeakerResNet
 from iwax.nn.weights import cpu_weights, rebuild
 from iwax.sasv.embedders import MIN_SAMPLES, call_module, embed_clips
@@ -109,13 +110,11 @@ class _NetworkEmbedder(NetworkOwner[nn.Module], TransformerMixin, BaseEstimator)
         return network
 
     def _set_published(
-        self, source: object, settings: dict[str, Any], weights: dict[str, Tensor]
+        self, source: str | os.PathLike[str], settings: dict[str, Any], weights: dict[str, Tensor]
     ) -> Self:
         self.settings_, self.weights_ = settings, weights
-        try:
+        with naming(source):
             self.weights_ = cpu_weights(self._rebuild(copy=True).float())
-        except ValueError as error:
-            raise ValueError(f"{source}: {error}") from None
         return self
 
     def _build(self, **settings: Any) -> nn.Module:

@@ -13,6 +13,7 @@ from iwax.classifier import BOOSTERS, Booster
 from iwax.datasets import Corpus
 from iwax.metrics import bootstrap_interval, paired_test, rank_sum_tests
 from iwax.metrics.curve import Curve
+from iwax.study.grouping import can_resample
 
 PAPER_BOOSTING: dict[str, Any] = {"n_estimators": 700, "max_depth": 7, "learning_rate": 0.1}
 _XGBOOST_DEFAULTS = {"min_child_weight": 1, "reg_lambda": 1, "max_bin": 256}
@@ -101,9 +102,8 @@ class Comparison:
 
 
 def has_speakers(corpus: Corpus) -> bool:
-    """Tell whether there are enough speakers to resample: some two must hold the same classes."""
-    held = pd.crosstab(corpus.speakers, corpus.labels) > 0
-    return bool(held.duplicated().any())
+    """Tell whether there are enough speakers to resample."""
+    return can_resample(corpus.speakers, corpus.labels)
 
 
 def _eer(labels: Any, spoof_scores: np.ndarray) -> float:

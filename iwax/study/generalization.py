@@ -17,7 +17,7 @@ from iwax.audio.alteration import Augmenter
 from iwax.datasets import Corpus
 from iwax.datasets.corpus import name_corpora
 from iwax.metrics import bootstrap_interval
-from iwax.study.grouping import find_groups, fit_clone
+from iwax.study.grouping import can_resample, find_groups, fit_clone
 
 Corpora = Corpus | Iterable[Corpus] | Mapping[str, Corpus]
 
@@ -231,9 +231,7 @@ def _eer(
         note = f"no EER, as all its clips are {labels[0]}"
         return {"eer": np.nan, "low": np.nan, "high": np.nan, "interval_over": "", "note": note}
     groups, used = find_groups(corpus, columns)
-    # A group is drawn from among those with the same classes, so two must be alike.
-    classes_held = pd.crosstab(groups, labels) > 0
-    if not classes_held.duplicated().any():
+    if not can_resample(groups, labels):
         groups, used = find_groups(corpus, [])
     value, low, high = bootstrap_interval(
         labels, scores, groups=groups, pos_label=SPOOF, n_resamples=n_resamples, random_state=seed

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
 
@@ -29,6 +30,12 @@ def find_groups(corpus: Corpus, columns: Sequence[str]) -> tuple[np.ndarray, lis
             is_ungrouped &= ~rows
             used.append(column)
     return groups, used
+
+
+def can_resample(groups: np.ndarray, labels: np.ndarray) -> bool:
+    """Tell whether two groups hold the same classes, since a group is drawn from among such."""
+    classes_held = pd.crosstab(groups, labels) > 0
+    return bool(classes_held.duplicated().any())
 
 
 def fit_clone(estimator: BaseEstimator, corpus: Corpus, columns: Sequence[str]) -> BaseEstimator:

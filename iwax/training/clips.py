@@ -15,7 +15,7 @@ from iwax._labels import check_two_classes, check_validation_labels
 from iwax._utils import choose_held_out, read_ahead
 from iwax.audio import WINDOW_SAMPLES, Audio, as_audio
 from iwax.audio.alteration import Augment, apply_augmenter, list_augmenters
-from iwax.audio.waveform import iter_windows
+from iwax.audio.waveform import fix_length
 from iwax.training.settings import Training
 
 
@@ -53,7 +53,7 @@ class Clips:
                 stays_as_it_is = augment == "auto" and rng.random() < 0.5
                 for augmenter in [] if stays_as_it_is else augmenters:
                     waveform = apply_augmenter(augmenter, waveform, rng, self.audio.name(row))
-            return next(iter_windows(waveform, self.length))
+            return fix_length(waveform, self.length)
 
         return read_ahead(torch.from_numpy(np.stack([*map(window, rows)])) for rows in plan)
 

@@ -1,6 +1,5 @@
 """A published detector as one network, and the strict reading of its file."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -20,10 +19,9 @@ from iwax.nn.published.names import (
     rename_published,
 )
 from iwax.nn.wav2vec2 import Wav2Vec2FrontEnd
-from iwax.nn.weights import rebuild
+from iwax.nn.weights import check_tensors, rebuild
 
 _FRONT_END, _BACKEND = "front_end.network.", "backend."
-_N_NAMED = 3
 
 
 class Architecture(NamedTuple):
@@ -113,7 +111,8 @@ def read_system(
         wanted = System(architecture).state_dict()
     names = {name: name_in_file(name) for name in wanted}
     found = {*others, *(prefix + own_names[name] for name in rename_published(front))}
-    _check({names[name]: t for name, t in wanted.items()}, {name: weights[name] for name in found})
+    expected = {names[name]: tensor for name, tensor in wanted.items()}
+    check_tensors(expected, {name: weights[name] for name in found}, "Give the authors' own file.")
     with torch.inference_mode(False):  # a copy, since the file may change or go
         kept = {name: weights[names[name]].to(t.dtype, copy=True) for name, t in wanted.items()}
         if spoof_logit == 1:
@@ -129,21 +128,3 @@ def _describe_classifier(fields: Config, repository: Repository) -> Architecture
         config["variance_floor"] = VARIANCE_FLOOR
     layers = classifiers.list_layers(fields, config["num_hidden_layers"])
     return Architecture(CLASSIFIER.name, config, layers)
-
-
-def _check(wanted: Mapping[str, Tensor], found: Mapping[str, Tensor]) -> None:
-    """Raise with the names, as the file has them, of the tensors that do not fit."""
-    faults = {
-        "missing": [name for name in wanted if name not in found],
-        "unexpected": sorted(found.keys() - wanted.keys()),
-        "misshapen": [name for name, t in wanted.items() if found.get(name, t).shape != t.shape],
-    }
-    listed = [
-        f"{len(names)} {fault}, such as {', '.join(names[:_N_NAMED])}"
-        for fault, names in faults.items()
-        if names
-    ]
-    if listed:
-        raise ValueError(
-            f"The tensors do not fit: {'; '.join(listed)}. Give the authors' own file."
-        )
