@@ -49,7 +49,7 @@ def _add(**values: object) -> Callable[[State], None]:
     return step
 
 
-def _name_the_layers(state: State) -> None:
+def _add_layer_attributes(state: State) -> None:
     if "n_features_in_" in state:
         state["geometry_"] = 0, state["n_features_in_"]
     if "top_channels_" in state:
@@ -59,13 +59,13 @@ def _name_the_layers(state: State) -> None:
         state["unavailable_"] = reasons | {"top_layers_": reasons["temporal_importance_"]}
 
 
-def _excuse_the_intervals(state: State) -> None:
+def _mark_band_intervals_unavailable(state: State) -> None:
     if (reasons := state.get("unavailable_")) is not None:
         reason = reasons.get("bands_", "an earlier release fitted this model. Fit it again.")
         state["unavailable_"] = reasons | {"band_intervals_": reason}
 
 
-def _move_the_preprocessor(state: State) -> None:
+def _move_preprocessor_into_network(state: State) -> None:
     for name in ("_engine", "_watcher", "_digest", "_n_edits"):
         state.pop(name, None)
     if "network" in state:
@@ -76,9 +76,9 @@ _MIGRATIONS: list[tuple[int, str, Callable[[State], None]]] = [
     (2, "W2V2Extractor", _add(torch_compile="auto", cache_dir=None)),
     (2, "IWAXClassifier", _add(shift_model_=None, readout_moments_=None)),
     (3, "W2V2Extractor", _add(revision=None, cache_limit=100)),
-    (3, "W2V2Extractor", _move_the_preprocessor),
-    (3, "IWAXClassifier", _name_the_layers),
-    (3, "IWAXClassifier", _excuse_the_intervals),
+    (3, "W2V2Extractor", _move_preprocessor_into_network),
+    (3, "IWAXClassifier", _add_layer_attributes),
+    (3, "IWAXClassifier", _mark_band_intervals_unavailable),
     (3, "Detector", _add(shift_model_=None, speech_only_=False, temperatures_=np.ones(2))),
     (3, "IWAXClassifier", _add(augment=None, temporal=True)),
     (3, "IWAXClassifier", _add(copy_weights=(4, 0.25), frame_head=False, frame_head_=None)),

@@ -21,7 +21,7 @@ from iwax.audio.waveform import SAMPLE_RATE, join, stream_blocks
 
 Setting = float | tuple[float, float]
 
-_FRAME_SAMPLES = 160
+_FRAME_SAMPLES = 160  # 10 ms
 _LOWEST_NOISE_HZ = 50
 _TELEPHONE_RATE = 8_000
 _MU = 255
@@ -31,7 +31,7 @@ _CODECS = {
     "opus": ("libopus", {"compression_level": "2"}, "ogg"),
     "aac": ("aac", {"aac_coder": "fast"}, "mp4"),
 }
-_CODEC_TAIL_SAMPLES = 2_048
+_CODEC_TAIL_SAMPLES = 2_048  # of padding, so that a codec's delay cuts nothing off
 # LAME's and the decoder's. FFmpeg 9.1 records too little, so the MP3 file is written without it.
 _MP3_DELAY_SAMPLES = 576 + 529
 

@@ -14,7 +14,7 @@ _LONGEST_SIGNATURE = 64
 _SHORTEST_PART = 512  # each track of an Ogg file starts with the signature
 _MAX_CHUNKS = 1000
 _SIZE_ERROR_BYTES = 64  # some programs count the header into a size
-_STRAY_BYTES = 4096
+_STRAY_BYTES = 4096  # unexplained bytes that may follow the audio
 
 _ID3 = rb"ID3[\x02-\x04]\0[\0\x10\x40\x80][\0-\x07][\0-\x7f]{3}"
 _APE = rb"APETAGEX\xd0\x07\0\0.{11}[\xa0\xe0]"
@@ -256,5 +256,6 @@ def truncated(name: str) -> ValueError:
 
 def _is_placeholder(size: int) -> bool:
     """Tell the huge round size that a program states when it streams and cannot know one."""
+    # Such sizes lie near a multiple of 10**8 or 2**24, as 0x7FFFFFFF does.
     distance = min(min(size % unit, -size % unit) for unit in (10**8, 2**24))
     return not size or size > 2**48 or (size > 9 * 10**7 and distance <= 2**16)

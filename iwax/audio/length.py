@@ -12,6 +12,7 @@ CODEC_PADDING_SECONDS = 0.15
 # In other formats, the duration that FFmpeg gives may be a guess.
 _STATE_A_DURATION = {"ape", "au", "flac", "flv", "matroska", "mov", "nistsphere", "rm", "tta", "wv"}
 _STATE_ONE_IF_FINISHED = {"asf", "avi"}
+# Seconds by which a whole file may end short of its stated length.
 _ALLOWANCES = {"flac": 1e-6, "mov": CODEC_PADDING_SECONDS, "asf": 1}
 _VIDEO_FRAME_SECONDS = 0.5
 

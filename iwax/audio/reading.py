@@ -11,7 +11,7 @@ from iwax._utils import progress
 from iwax.audio.alteration import Alteration
 from iwax.audio.clips import Clip
 from iwax.audio.decode import check_file, file_size
-from iwax.audio.waveform import SAMPLE_RATE, gather, scale_pcm, stream_blocks, take
+from iwax.audio.waveform import SAMPLE_RATE, first_samples, gather, scale_pcm, stream_blocks
 from iwax.audio.workers import offload
 
 _SHORT_SAMPLES = 60 * SAMPLE_RATE  # a clip up to this length is read, and so checked, whole
@@ -59,13 +59,13 @@ class Reader:
     def _cut(self, clip: Clip, max_samples: int | None) -> Iterable[np.ndarray]:
         if max_samples is None:
             return self.stream(clip)
-        head = list(take(self.stream(clip), max(max_samples, _SHORT_SAMPLES + 1)))
-        return take(head, max_samples)
+        head = list(first_samples(self.stream(clip), max(max_samples, _SHORT_SAMPLES + 1)))
+        return first_samples(head, max_samples)
 
     def _read_if_short(self, clip: Clip, max_samples: int | None) -> np.ndarray | None:
         """Return a waveform for a worker to send, or None if it is too long to hold whole."""
-        head = gather(take(self._cut(clip, max_samples), _SHORT_SAMPLES + 1))
-        return _shrink(head) if len(head) <= _SHORT_SAMPLES else None
+        head = gather(first_samples(self._cut(clip, max_samples), _SHORT_SAMPLES + 1))
+        return _as_pcm_if_exact(head) if len(head) <= _SHORT_SAMPLES else None
 
     def _read_through(self, clip: Clip) -> None:
         deque(self.stream(clip), maxlen=0)
@@ -74,10 +74,10 @@ class Reader:
         """Return the work that a worker can take over, or 0 to keep the clip from them."""
         if clip.is_file:
             size = file_size(clip.source)
-        else:  # a sample takes about a byte of FLAC
-            size = (
-                clip.source.size if self.alterations and isinstance(clip.source, np.ndarray) else 0
-            )
+        elif self.alterations and isinstance(clip.source, np.ndarray):
+            size = clip.source.size  # a sample takes about a byte of FLAC
+        else:
+            return 0
         if size > _LARGEST_SENT and not isinstance(clip.source, str):
             return 0
         return size * _ALTERING_FACTOR if self.alterations else size
@@ -106,12 +106,12 @@ def _check(clip: Clip) -> None:
 def _find_errors(
     read: Callable[[Clip], None], clips: Sequence[Clip], cost_of: Callable[[Clip], int]
 ) -> Iterator[Exception | None]:
-    results = zip(clips, offload(partial(_attempt, read), clips, cost_of), strict=True)
+    results = zip(clips, offload(partial(_errors_of, read), clips, cost_of), strict=True)
     for clip, errors in progress(results, "Checking", total=len(clips), unit="clip"):
-        yield next(iter(_attempt(read, clip) if errors is None else errors), None)
+        yield next(iter(_errors_of(read, clip) if errors is None else errors), None)
 
 
-def _attempt(read: Callable[[Clip], None], clip: Clip) -> list[Exception]:
+def _errors_of(read: Callable[[Clip], None], clip: Clip) -> list[Exception]:
     try:
         read(clip)
     except (OSError, ValueError) as error:
@@ -119,7 +119,7 @@ def _attempt(read: Callable[[Clip], None], clip: Clip) -> list[Exception]:
     return []
 
 
-def _shrink(waveform: np.ndarray) -> np.ndarray:
+def _as_pcm_if_exact(waveform: np.ndarray) -> np.ndarray:
     """Return 16-bit audio as such, which halves the traffic to the one reading process."""
     pcm = (waveform.clip(-1, 1) * 2**15).clip(max=2**15 - 1).astype(np.int16)
     return pcm if scale_pcm(pcm).tobytes() == waveform.tobytes() else waveform.copy()

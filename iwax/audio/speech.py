@@ -17,7 +17,7 @@ MIN_SPEECH_SECONDS = 0.25
 _CHUNK_SAMPLES, _CONTEXT_SAMPLES = 512, 64
 _FFT_SAMPLES, _FFT_HOP = 256, 128
 _STRIDES = {"conv1": 1, "conv2": 2, "conv3": 2, "conv4": 1}
-_LEVEL = 0.2
+_LEVEL = 0.2  # the RMS that the louder chunks are scaled to
 # The network half believes the onset of a tone or hum, so a steady sound must convince it more.
 _THRESHOLD, _THRESHOLD_IF_STEADY = 0.5, 0.97
 _STEADY_CHUNKS, _STEADY_SIMILARITY = 4, 0.9
@@ -149,9 +149,8 @@ def _weights() -> dict[str, np.ndarray]:
     """Return the biases, and each weight as a matrix of shape (n_inputs, n_outputs)."""
     # Importing the package would set the whole process's torch to one thread.
     path = distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k.safetensors")
-    return {
-        name: tensor
-        if tensor.ndim == 1
-        else np.ascontiguousarray(tensor.T).reshape(-1, len(tensor))
-        for name, tensor in load_file(str(path)).items()
-    }
+    weights = load_file(str(path))
+    for name, tensor in weights.items():
+        if tensor.ndim != 1:
+            weights[name] = np.ascontiguousarray(tensor.T).reshape(-1, len(tensor))
+    return weights

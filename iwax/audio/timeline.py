@@ -22,8 +22,9 @@ _AMR_SILENCE_BYTES = 8  # frames this short stand for silence, and FFmpeg refuse
 _LOUDEST_MP3 = 8  # a frame above this is damage, which no checksum has kept out
 _LOWEST_BYTE_RATE = 500  # a gap with fewer bytes a second is a pause, and not damage
 _LONGEST_PAUSE_SECONDS = 10  # in a file of no stated length, a longer jump is a new clock
+# Smaller gaps between timestamps are ignored: the second applies where they are exact.
 _JITTER_SECONDS, _ROUNDING_SECONDS = 0.05, 0.002
-_SECONDS_BEFORE_MEASURING = 120
+_SECONDS_BEFORE_MEASURING = 120  # past the stated length, before the size limit is checked
 _MAX_RESYNCS = 10_000
 
 

@@ -10,7 +10,7 @@ import soxr
 from iwax._utils import check_count
 
 SAMPLE_RATE = 16_000
-WINDOW_SAMPLES = 64_600
+WINDOW_SAMPLES = 64_600  # about 4 s: AASIST's input length, which the papers share
 
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 MAX_CHANNELS = 64
@@ -142,7 +142,7 @@ def cut_windows(row: int, pieces: Iterable[np.ndarray], hop: int) -> Iterator[Wi
     yield Window(row, held_from, len(tail), True, fix_length(tail))
 
 
-def take(pieces: Iterable[np.ndarray], n_samples: int | None) -> Iterator[np.ndarray]:
+def first_samples(pieces: Iterable[np.ndarray], n_samples: int | None) -> Iterator[np.ndarray]:
     """Yield the first ``n_samples`` of a clip that comes in pieces, or all of it for None."""
     for piece in pieces:
         yield piece[:n_samples]

@@ -14,7 +14,7 @@ from iwax.classifier.base import Booster
 
 # C times the number of columns, so that the prior on the log-odds does not widen with the read-out.
 _PRIOR_VARIANCE = 75
-_PENALTY_PER_COLUMN = 0.05
+_PENALTY_PER_COLUMN = 0.05  # ridge's alpha, which grows with the read-out likewise
 _LEAST_RELATIVE_SCALE = 3e-3
 
 Line = tuple[np.ndarray, np.ndarray]

@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit code."""
     arguments = make_parser().parse_args(argv)
     try:
-        with _terminating_gently(), warnings.catch_warnings():
+        with _sigterm_as_interrupt(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             from iwax.cli import commands
 
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 @contextmanager
-def _terminating_gently() -> Iterator[None]:
+def _sigterm_as_interrupt() -> Iterator[None]:
     """Treat a scheduler's or a container's request to stop as Ctrl-C."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -74,7 +74,7 @@ def _find_header(rows: dict[str, Rows], n_head: int, formats: list[Format]) -> D
             format = next((f for f in formats if set(f.columns) <= set(columns)), None)
             if format is None:
                 continue
-            if len(format.columns) == 1 and not _heads_clips(columns, lines[number + 1 :]):
+            if len(format.columns) == 1 and not _is_header_of_clips(columns, lines[number + 1 :]):
                 continue
             kinds = [name if name in format.columns else "" for name in columns]
             kinds[columns.index("id")] = "clip"
@@ -88,7 +88,7 @@ def _find_header(rows: dict[str, Rows], n_head: int, formats: list[Format]) -> D
     return None
 
 
-def _heads_clips(columns: list[str], below: Rows) -> bool:
+def _is_header_of_clips(columns: list[str], below: Rows) -> bool:
     """Tell whether the lines below a would-be header have its width, and clips as their ids."""
     below, place = [row for row in below if row], columns.index("id")
     if not below or any(cell.endswith(SEPARATORS) for cell in below[0]):
@@ -140,10 +140,10 @@ def _may_be_a_row(row: list[str], format: Format) -> bool:
     if len(row) > 1 and not HEADER_NAMES.keys().isdisjoint(_name_columns(row)):
         return False
     is_one_word = len(row) == 1 and " " not in row[0]
-    return is_one_word or len(row) == len(format.columns) or _ends_well(row, format)
+    return is_one_word or len(row) == len(format.columns) or _last_cell_fits(row, format)
 
 
-def _ends_well(row: list[str], format: Format) -> bool:
+def _last_cell_fits(row: list[str], format: Format) -> bool:
     return format.kinds[-1] in _FITS and _fit(row[-1:], format.kinds[-1:]) == 1
 
 

@@ -206,9 +206,8 @@ def _convert(table: pd.DataFrame, format: Format, spoof_label: object, may_use_w
     if "id" in table and _SUMMARY.fullmatch(last := table["id"].iloc[-1]):
         raise ValueError(f"line {table.index[-1]}, {last!r}, is a summary, not a clip. Remove it.")
     names = [name for name in ("id", "speaker") if name in table]
-    if names[:1] == ["id"] and not {"trial", "same", "asv_score", "sasv_score"} & set(
-        format.columns
-    ):
+    is_trials = not {"trial", "same", "asv_score", "sasv_score"}.isdisjoint(format.columns)
+    if "id" in names and not is_trials:
         names = ["id"]  # only speaker trials may name a clip again
     if names and format not in formats.SPAN_LISTS:
         refuse_rows(table.duplicated(names), table[names[0]], "a repeated id", "Keep one of each.")

@@ -103,10 +103,12 @@ def fit_temperatures(log_odds: np.ndarray, targets: np.ndarray) -> np.ndarray:
     The arguments are of held-out clips. Each is the lowest temperature at which long recordings,
     put together from the genuine ones at random, are accused no more often than single windows.
     """
-    return np.array([_lowest_safe(-log_odds[targets]), _lowest_safe(log_odds[~targets])])
+    return np.array(
+        [_lowest_safe_temperature(-log_odds[targets]), _lowest_safe_temperature(log_odds[~targets])]
+    )
 
 
-def _lowest_safe(genuine: np.ndarray) -> float:
+def _lowest_safe_temperature(genuine: np.ndarray) -> float:
     if not (genuine > 0).any():
         return 1.0
     draws = np.random.default_rng(0).choice(genuine, (_N_RECORDINGS, _LENGTHS[-1]))

@@ -15,7 +15,7 @@ from iwax.audio import Audio
 
 _MIN_CLIPS, _MAX_CLIPS, _MAX_DIMENSIONS = 20, 4000, 4096
 _N_FOLDS, _N_CLUSTERS = 5, 40
-_QUANTILE = 0.95
+_QUANTILE = 0.95  # of held-out training clips' distances, which becomes a shift score of 1
 _N_NAMED = 3
 UNAVAILABLE = (
     f"This model has no shift check. Call fit or fit_shift on {_MIN_CLIPS} or more varied clips, "
@@ -30,7 +30,7 @@ class ShiftWarning(UserWarning):
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
+def without_shift_warning() -> Iterator[None]:
     """Hold the warning back in this thread, for scoring clips that we altered on purpose."""
     token = _is_quiet.set(True)
     try:
@@ -60,7 +60,7 @@ def fit_domain(
     n_distinct = len({row.tobytes() for row in embeddings[firsts]})
     if n_distinct < _MIN_CLIPS or embeddings.shape[1] > _MAX_DIMENSIONS:
         return None
-    folds = _fold_by_likeness(embeddings[firsts], min(_N_CLUSTERS, n_distinct // 4))[clips]
+    folds = _fold_by_cluster(embeddings[firsts], min(_N_CLUSTERS, n_distinct // 4))[clips]
     held_out = np.empty(len(embeddings))
     for fold in np.unique(folds):
         is_in = folds == fold
@@ -109,7 +109,7 @@ def _warn(subject: str, details: str) -> None:
     )
 
 
-def _fold_by_likeness(embeddings: np.ndarray, n_clusters: int) -> np.ndarray:
+def _fold_by_cluster(embeddings: np.ndarray, n_clusters: int) -> np.ndarray:
     """Hold similar clips out together, as a stand-in for speakers, who are seldom known here."""
     clusters = KMeans(n_clusters, random_state=0)
     return clusters.fit_predict(StandardScaler().fit_transform(embeddings)) % _N_FOLDS

@@ -12,7 +12,7 @@ from iwax.audio import WINDOW_SAMPLES, Audio, SincBandFilter, as_audio
 from iwax.detection.assessment import Assessment
 from iwax.detection.base import HOPS, Detector
 from iwax.detection.frames import FrameHead
-from iwax.detection.shift import quietly
+from iwax.detection.shift import without_shift_warning
 from iwax.extractor import W2V2Extractor
 from iwax.inference.batches import places_of
 
@@ -123,7 +123,7 @@ class Unwrapped:
                 scores.append(found.scores)
                 distances += [] if found.shift_scores is None else [found.shift_scores]
             else:
-                with quietly():  # an ensemble's members would warn for each batch
+                with without_shift_warning():  # an ensemble's members would warn for each batch
                     scores.append(log_odds_of(self.final, inputs))
         return Assessment.combine(
             np.concatenate(places),

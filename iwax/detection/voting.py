@@ -7,8 +7,9 @@ import numpy as np
 from iwax.audio import SAMPLE_RATE, WINDOW_SAMPLES, Audio, has_speech, speech_seconds
 from iwax.audio.speech import MIN_SPEECH_SECONDS
 
-_DOUBT_MARGIN = 0.8
+_DOUBT_MARGIN = 0.8  # times the distance of noise: a farther window is searched for speech
 _N_SAMPLED_CLIPS, _MIN_SPEECH_SHARE = 32, 0.8
+# A far window counts with this much speech, or this share of what its clip's fullest holds.
 _ENOUGH_SECONDS, _SHARE_OF_FULLEST = 2.0, 0.75
 _BATCH_SIZE = 64
 

@@ -239,7 +239,7 @@ class AASISTDetector(NetworkDetector[GraphBackend]):
         return data.train.hashes
 
     def _rebuild(self, *, copy: bool) -> GraphBackend:
-        width = self.extractor_ and self.extractor_.front_end.geometry.n_channels
+        width = None if self.extractor_ is None else self.extractor_.front_end.geometry.n_channels
         return restore_aasist(self.weights_, width, copy=copy)
 
     def _device(self) -> torch.device:

@@ -211,10 +211,10 @@ class PublishedDetector(NetworkOwner[System], Detector):
         )
 
     def __sklearn_clone__(self) -> Self:
-        twin = copy.copy(self)
-        if hasattr(twin, "shift_model_"):  # the one thing that it learns from the user's clips
-            twin.shift_model_ = None
-        return twin
+        cloned = copy.copy(self)
+        if hasattr(cloned, "shift_model_"):  # the one thing that it learns from the user's clips
+            cloned.shift_model_ = None
+        return cloned
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_runner"}

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d
 from iwax._labels import check_two_classes
 from iwax._utils import batch_by_size, progress
 from iwax.audio import SAMPLE_RATE, Audio, as_audio
-from iwax.detection.shift import quietly
+from iwax.detection.shift import without_shift_warning
 from iwax.metrics import equal_error_rate
 from iwax.metrics.countermeasure import scores_of
 from iwax.metrics.curve import Curve
@@ -24,7 +24,7 @@ _CUES = {
     "loudness": ["rms_db", "peak_db"],
     "bandwidth": ["bandwidth_hz"],
 }
-_FRAME = 320
+_FRAME = 320  # samples: 20 ms
 _SILENCE_DB, _BANDWIDTH_DB = 35, 60
 _MAX_EER, _MAX_P_VALUE = 0.42, 0.001
 _MIN_CLIPS = 10
@@ -104,7 +104,7 @@ def audit(X: Any, y: ArrayLike, model: Any = None) -> Audit:
         records += [record for record, _ in measured]
         if model is not None:
             trimmed = [clip[speech] for clip, (_, speech) in zip(batch, measured, strict=True)]
-            with quietly():
+            with without_shift_warning():
                 both = scores_of(model, Audio(batch + trimmed).with_filters(*audio.filters))
             scores.append(both.reshape(2, -1))
     clips = pd.DataFrame(records)

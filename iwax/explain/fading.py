@@ -10,6 +10,7 @@ from torch import Tensor
 
 from iwax.explain.grid import MelGrid
 
+# The noise floor is this quantile of a clip's cells, but at most 80 dB below its loudest.
 _FLOOR_QUANTILE, _MAX_FADE = 0.1, 1e-4
 REFERENCE = "the clip faded to its noise floor"
 

@@ -51,17 +51,17 @@ class MelGrid:
             waveform,
             self.n_fft,
             self.hop_length,
-            None,
-            window,
-            True,
-            "constant",
+            window=window,
+            pad_mode="constant",
             return_complex=True,
         )
 
     def synthesize(self, spectrogram: Tensor, n_samples: int) -> Tensor:
         """Invert :meth:`analyze`, differentiably, with any batch axis in front."""
         window = torch.hann_window(self.n_fft, device=spectrogram.device)
-        return torch.istft(spectrogram, self.n_fft, self.hop_length, None, window, length=n_samples)
+        return torch.istft(
+            spectrogram, self.n_fft, self.hop_length, window=window, length=n_samples
+        )
 
     def magnitudes(self, waveform: np.ndarray) -> np.ndarray:
         """Return the linear mel spectrogram, of shape (n_mels, n_times)."""

@@ -20,7 +20,10 @@ def trace_occlusion(model: Unwrapped, audio: Audio) -> Iterator[dict[str, Any]]:
     """Yield the fields of the attribution of each clip, which is at most a window long."""
     for waveform in audio.waveforms():
         fader = Fader(waveform, torch.device("cpu"))
-        bands, moments = _tents(fader.shape[0], _HOP_BANDS), _tents(fader.shape[1], _HOP_COLUMNS)
+        bands, moments = (
+            _triangles(fader.shape[0], _HOP_BANDS),
+            _triangles(fader.shape[1], _HOP_COLUMNS),
+        )
         patches = [np.outer(band > 0, moment > 0) for band, moment in product(bands, moments)]
         masks = torch.tensor(np.array([np.zeros(fader.shape), np.ones(fader.shape), *patches]))
         scores = []
@@ -40,7 +43,7 @@ def trace_occlusion(model: Unwrapped, audio: Audio) -> Iterator[dict[str, Any]]:
         }
 
 
-def _tents(n_cells: int, hop: int) -> np.ndarray:
+def _triangles(n_cells: int, hop: int) -> np.ndarray:
     """Return triangular weights of shape (n_patches, n_cells), which add up to 1 in each cell."""
     centres = np.arange(0, n_cells + hop, hop) - 0.5
     return np.fmax(0, 1 - np.abs(np.arange(n_cells) - centres[:, None]) / hop)

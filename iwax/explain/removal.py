@@ -7,7 +7,7 @@ import torch
 
 from iwax._steps import spoof_scores
 from iwax._utils import progress
-from iwax.detection.shift import quietly
+from iwax.detection.shift import without_shift_warning
 from iwax.explain.maps import Attribution
 
 _N_RANDOM_DRAWS = 3
@@ -60,7 +60,7 @@ def faithfulness(
         if one.values.shape != loudness.shape:
             raise ValueError(f"values must have shape {loudness.shape}, got {one.values.shape}.")
         rankings = [one.values, loudness, *rng.random((_N_RANDOM_DRAWS, *loudness.shape))]
-        with quietly():
+        with without_shift_warning():
             scores = spoof_scores(model, [one.waveform, *_remove_top(one, rankings, fraction)])
         top, loudest, *random = scores[0] - scores[1:]
         falls.append((top, np.mean(random), loudest))

@@ -8,7 +8,7 @@ from iwax.explain.grid import MelGrid
 
 _DENSITY = 1.25  # a stretch grows while what it adds holds this many times an even share
 _MIN_STRETCH_SHARE, _MAX_STRETCHES = 0.15, 2
-_MOST = 0.55
+_MOST = 0.55  # the share of the evidence above which the sentence says "mostly"
 
 
 def summarize(

@@ -349,7 +349,7 @@ def _actual_cost(bonafide: np.ndarray, spoof: np.ndarray, costs: Costs) -> float
 
 def _cllr(bonafide: np.ndarray, spoof: np.ndarray) -> float:
     # Sorted, so that not even the last digit depends on the order of the rows.
-    losses = [np.logaddexp(0, np.sort(wrongness)).mean() for wrongness in (-bonafide, spoof)]
+    losses = [np.logaddexp(0, np.sort(signed)).mean() for signed in (-bonafide, spoof)]
     return float(sum(losses) / (2 * np.log(2)))
 
 

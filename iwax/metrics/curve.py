@@ -10,7 +10,7 @@ import numpy as np
 from iwax._utils import check_option
 
 Ties = Literal["correct", "official"]
-_WIDE_GAP = 0.05
+_WIDE_GAP = 0.05  # between the two error rates at the EER, past which ties are warned of
 
 
 class EqualError(NamedTuple):

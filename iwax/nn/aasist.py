@@ -16,7 +16,7 @@ from iwax.nn.weights import rebuild
 
 _CHANNELS = (1, 32, 32, 64, 64, 64, 64)
 _LIGHT_CHANNELS = (1, 32, 32, 24, 24, 24, 24)
-_IWAX_CHANNELS_PER_NODE = 81
+_IWAX_CHANNELS_PER_NODE = 81  # its encoder pools the channels by 3, four times
 
 
 class _ResidualBlock(nn.Module):
@@ -80,6 +80,7 @@ class RawAASIST(GraphBackend):
 
     def __init__(self, *, light: bool = False) -> None:
         channels = _LIGHT_CHANNELS if light else _CHANNELS
+        # 70 filters, pooled by 3, leave 23 spectral nodes.
         super().__init__(23, channels[-1], (0.4, 0.5, 0.7) if light else (0.5, 0.7, 0.5))
         mel_spaced = np.geomspace(700, 700 + SAMPLE_RATE / 2, 71) - 700
         bank = [sinc_kernel(*band, np.hamming(129), SAMPLE_RATE) for band in pairwise(mel_spaced)]
@@ -114,7 +115,7 @@ class ProjectedAASIST(GraphBackend):
     _block = _ResidualBlock
 
     def __init__(self, width: int) -> None:
-        super().__init__(42, 64, (0.5, 0.5, 0.5))
+        super().__init__(42, 64, (0.5, 0.5, 0.5))  # 128 channels, pooled by 3, leave 42 nodes
         self.LL = nn.Linear(width, 128)
         self.first_bn, self.first_bn1 = nn.BatchNorm2d(1), nn.BatchNorm2d(64)
         self.encoder = _encoder(_CHANNELS, (2, 3), [None] * 6, self._block)

@@ -46,7 +46,7 @@ class GraphAttention(_NodeAttention):
 
 
 class StackingAttention(_NodeAttention):
-    """Attention among temporal and spectral nodes, which a master node listens to."""
+    """Attention among temporal and spectral nodes, and from a master node to all of them."""
 
     def __init__(self, width: int, out_width: int, *, selu: bool = True) -> None:
         super().__init__(width, out_width, temperature=100, selu=selu)
@@ -64,8 +64,10 @@ class StackingAttention(_NodeAttention):
         nodes = torch.cat([self.proj_type1(temporal), self.proj_type2(spectral)], 1)
         nodes = F.dropout(nodes, 0.2, self.training)
 
-        heard = self.att_projM(nodes * master).tanh() @ self.att_weightM / self.temperature
-        master = self.proj_with_attM(heard.softmax(1).mT @ nodes) + self.proj_without_attM(master)
+        master_scores = self.att_projM(nodes * master).tanh() @ self.att_weightM / self.temperature
+        master = self.proj_with_attM(master_scores.softmax(1).mT @ nodes) + self.proj_without_attM(
+            master
+        )
 
         # An edge's vector depends on how many of its two ends are spectral.
         is_spectral = (torch.arange(sum(sizes), device=nodes.device) >= sizes[0]).long()

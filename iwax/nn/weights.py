@@ -14,8 +14,8 @@ from iwax._utils import batch_by_size
 from iwax.nn.replay import Replayed
 
 Network = TypeVar("Network", bound=torch.nn.Module)
-_SAMPLES_PER_TENSOR = 61
-_VALUES_PER_GROUP = 2**22
+_SAMPLES_PER_TENSOR = 61  # at most, evenly spaced. The number is arbitrary.
+_VALUES_PER_GROUP = 2**22  # one core's task
 
 
 def read_tensors(path: Path, remedy: str, *, mmap: bool = False) -> Any:

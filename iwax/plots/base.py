@@ -11,7 +11,7 @@ SPOOF_COLOR, BONAFIDE_COLOR = "#c1272d", "#1f6fb2"
 COLUMN_CHARACTERS = 44  # of small text, across a figure 3.5 inches wide
 NAME_CHARACTERS = 18  # beside the axes of such a figure
 
-_HANDLE_CHARACTERS, _LINES_UNDER_AXES = 6, 3.7
+_HANDLE_CHARACTERS, _LINES_UNDER_AXES = 6, 3.7  # a legend's symbol; the ticks and axis label
 
 
 class Display:

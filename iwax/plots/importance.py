@@ -90,9 +90,8 @@ class BandImportanceDisplay(Display):
         """Plot a fitted :class:`~iwax.IWAXClassifier`, alone or in a Pipeline or calibrator."""
         model = final_estimator(estimator)
         intervals = getattr(model, "band_intervals_", None)  # earlier releases saved none
-        return cls(bands=model.bands_, importance=model.band_importance_, intervals=intervals).plot(
-            ax
-        )
+        display = cls(bands=model.bands_, importance=model.band_importance_, intervals=intervals)
+        return display.plot(ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on ``ax``, or else on a new figure, and return the display."""
@@ -141,7 +140,7 @@ class ChannelImportanceDisplay(Display):
         """Plot a fitted :class:`~iwax.IWAXClassifier`, alone or in a Pipeline or calibrator."""
         model = final_estimator(estimator)
         unit = "F-score (splits)" if model.importance_type == "weight" else "Total gain"
-        unit = {"xgboost": unit, "lightgbm": unit}.get(model.booster, "Importance")
+        unit = unit if model.booster in {"xgboost", "lightgbm"} else "Importance"
         columns = model.columns_
         names = columns["channel"].astype(str)
         if len(columns.drop_duplicates(["layer", "statistic"])) > 1:

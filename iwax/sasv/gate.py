@@ -14,7 +14,7 @@ from iwax.metrics.costs import as_costs
 from iwax.metrics.curve import Curve
 from iwax.metrics.inputs import trial_masks
 
-FLOOR = -1e9
+FLOOR = -1e9  # the score of a rejected clip: finite, since score files and metrics need that
 _N_CANDIDATES = 200
 
 

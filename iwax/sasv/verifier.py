@@ -212,9 +212,11 @@ class SpeakerVerifier(BaseEstimator):
             zip(self.enrolled_embeddings_, embeddings, strict=True)
         ):
             center = self.centers_[n] if self.center else 0
-            cohort = self.cohort_size and (unit_length(self.cohorts_[n] - center), self.cohort_size)
+            cohort = None
+            if self.cohort_size:
+                cohort = unit_length(self.cohorts_[n] - center), self.cohort_size
             enrolled, tested = (unit_length(v - center) for v in (enrolled, found[len(owners) :]))
-            columns.append(score_trials(enrolled, numbers, tested, trials, cohort or None))
+            columns.append(score_trials(enrolled, numbers, tested, trials, cohort))
         return np.column_stack(columns)
 
     def _embed(self, groups: list[Any]) -> list[np.ndarray]:

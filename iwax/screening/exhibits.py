@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -77,7 +78,7 @@ def _centre(middle: float, length: int, n_samples: int) -> int:
 def _chart(timeline: Timeline, duration: float) -> Chart:
     """Draw a bar for each window, or in a long recording for the highest of several."""
     times = timeline.times
-    firsts = np.arange(0, len(times), -(-len(times) // _MAX_BARS))
+    firsts = np.arange(0, len(times), math.ceil(len(times) / _MAX_BARS))
     scores = np.maximum.reduceat(_counted_scores(timeline), firsts)
     starts = np.append(0, (times[:-1] + times[1:]) / 2)[firsts]
     edges = (1000 * np.append(starts / duration, 1)).round().astype(int)
@@ -125,7 +126,7 @@ def _to_mp3(waveform: np.ndarray) -> bytes:
 
 
 def _explain(model: Any, window: np.ndarray, start: float) -> Attribution:
-    with shift.quietly():  # the row has its own shift score
+    with shift.without_shift_warning():  # the row has its own shift score
         why = attribute(model, window, method=None if unwrap(model).detector else "occlusion")
     return replace(why, start=start)
 

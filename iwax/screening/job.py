@@ -1,5 +1,6 @@
 """``screen``: a verdict for each file."""
 
+import math
 import os
 import time
 import warnings
@@ -126,7 +127,7 @@ def _worker_cost(clip: Clip) -> int:
 
 
 def _count_windows(file: tuple[str, Survey]) -> int:
-    return max(1, sum(-(-track.n_samples // WINDOW_SAMPLES) for track in file[1].tracks))
+    return max(1, sum(math.ceil(track.n_samples / WINDOW_SAMPLES) for track in file[1].tracks))
 
 
 def _describe(model: Any) -> str:

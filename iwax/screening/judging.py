@@ -19,7 +19,7 @@ from iwax.screening.survey import Survey, Track
 from iwax.screening.thresholds import INCONCLUSIVE, NO_SPEECH, UNREADABLE, Thresholds, decide
 
 _ENOUGH_SHARE, _SHARE_OF_FULLEST = 0.4, 0.75  # of a window that must be speech for it to count
-_LEAK_RATIO = 10  # of two channels' energies
+_CROSSTALK_RATIO = 10  # of two channels' energies
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,10 @@ class Judge:
             if problem:
                 yield [Row(path=path, verdict=UNREADABLE, reason=problem, sha256=file.sha256)]
             else:
-                yield [replace(row, sha256=file.sha256) for row in _excuse_leaks(rows, file.tracks)]
+                yield [
+                    replace(row, sha256=file.sha256)
+                    for row in _discount_crosstalk(rows, file.tracks)
+                ]
 
     def _judge_track(self, path: str, track: Track, found: Assessment | None) -> Row:
         seconds = float(track.speech.sum())
@@ -119,14 +122,14 @@ class Judge:
         self._assess(Audio([np.random.default_rng(0).normal(size=WINDOW_SAMPLES)]))
 
 
-def _excuse_leaks(rows: list[Row], tracks: list[Track]) -> Iterator[Row]:
+def _discount_crosstalk(rows: list[Row], tracks: list[Track]) -> Iterator[Row]:
     """Withdraw the accusation of a channel that may only echo a louder, spoofed one."""
     accused = [track for row, track in zip(rows, tracks, strict=True) if row.verdict == SPOOF]
     for row, track in zip(rows, tracks, strict=True):
         if row.verdict == SPOOF:
             energies = [other.total(other.energy, np.array(row.spans)) for other in accused]
             own = track.total(track.energy, np.array(row.spans))
-            if np.median(np.max(energies, axis=0) - _LEAK_RATIO * own) > 0:
+            if np.median(np.max(energies, axis=0) - _CROSSTALK_RATIO * own) > 0:
                 reason = "What is suspect here may be the echo of a much louder, suspect channel."
                 row = replace(row, verdict=INCONCLUSIVE, reason=reason, spans=[], timeline=None)
         yield row

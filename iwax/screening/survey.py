@@ -99,7 +99,7 @@ def _read(
 ) -> tuple[list[Track], np.ndarray]:
     """Return these channels as tracks, and how their spectrograms correlate during speech."""
     speech, energy, held, n_samples = [], [], [], 0
-    likeness = _Likeness(len(channels))
+    similarity = _ChannelSimilarity(len(channels))
     for samples in _side_by_side(clip, blocks, channels):
         seconds = speech_seconds(samples)
         speech.append(np.where(seconds >= MIN_SPEECH_SECONDS, seconds, 0))  # less is a false alarm
@@ -108,14 +108,14 @@ def _read(
         if len(speech) <= _MAX_HELD_BLOCKS:
             held.append(samples)
         if len(channels) > 1 and speech[-1].any():
-            likeness.add(samples)
+            similarity.add(samples)
     tracks = []
     for row, channel in enumerate(channels):
         own_speech, own_energy = np.array(speech)[:, row], np.array(energy)[:, row]
         is_held = len(held) == len(speech) and own_speech.any()
         waveform = join([samples[row] for samples in held]) if is_held else None
         tracks.append(Track(channel, n_samples, own_speech, own_energy, waveform))
-    return tracks, likeness.correlations()
+    return tracks, similarity.correlations()
 
 
 def _side_by_side(
@@ -129,7 +129,7 @@ def _side_by_side(
     return map(np.stack, zip(*streams, strict=True))
 
 
-class _Likeness:
+class _ChannelSimilarity:
     """The correlations between channels' spectrograms, gathered block by block.
 
     Unlike those of their samples, they stay high under a delay, a room or another microphone.

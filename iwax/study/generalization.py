@@ -193,11 +193,11 @@ def _refuse_shared_clips(trains: dict[str, Corpus], tests: dict[str, Corpus]) ->
         for train_name, known in train_hashes.items():
             if (is_shared := np.isin(hashes, known)).any():
                 row = is_shared.argmax()
-                twin = trains[train_name].paths[np.argmax(known == hashes[row])]
+                original = trains[train_name].paths[np.argmax(known == hashes[row])]
                 raise ValueError(
                     f"{is_shared.sum():,} of the {len(corpus):,} clips of the test set "
                     f"{test_name!r} are also in the training set {train_name!r}, such as "
-                    f"{corpus.paths[row]} (there {twin}). Their scores would be far too good. "
+                    f"{corpus.paths[row]} (there {original}). Their scores would be far too good. "
                     "Leave them out of one side."
                 )
 

@@ -13,7 +13,7 @@ from iwax._labels import check_two_classes
 from iwax._steps import log_odds_of
 from iwax._utils import progress
 from iwax.classifier.linear import Linear
-from iwax.detection.shift import quietly
+from iwax.detection.shift import without_shift_warning
 from iwax.extractor import FrameFeatures, Pooling, leakage
 from iwax.metrics import equal_error_rate
 
@@ -76,5 +76,5 @@ def _score(
 ) -> np.ndarray:
     if estimator is None:
         return Linear.train(X, targets, None, seed=0).log_odds(held_out)
-    with quietly():
+    with without_shift_warning():
         return log_odds_of(clone(estimator).fit(X, targets), held_out)

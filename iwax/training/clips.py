@@ -50,8 +50,8 @@ class Clips:
                 rng = np.random.default_rng([*seed, row])
                 start = rng.integers(max(0, len(waveform) - self.length) + 1)
                 waveform = waveform[start : start + self.length]
-                stays_as_it_is = augment == "auto" and rng.random() < 0.5
-                for augmenter in [] if stays_as_it_is else augmenters:
+                stays_clean = augment == "auto" and rng.random() < 0.5
+                for augmenter in [] if stays_clean else augmenters:
                     waveform = apply_augmenter(augmenter, waveform, rng, self.audio.name(row))
             return fix_length(waveform, self.length)
 

@@ -134,7 +134,7 @@ class FineTune(Training):
     gradient_checkpointing: bool = False
 
     def resolved(self, recipe: str = "") -> Self:
-        """Return a checked copy, with the method's recipe in place of each None."""
+        """Return a checked copy, with the recipe of ``method`` (not ``recipe``) for each None."""
         check_option("method", self.method, ["top_layers", "lora", "wavelet_prompts"])
         check_option("encoder", self.encoder, [None, *ENCODERS])
         for name in ("n_trained_layers", "lora_rank"):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from iwax.nn.aasist import restore_aasist
 from iwax.nn.frontend import FrontEnd
 from iwax.nn.published.backbones import load_config
-from iwax.nn.published.files import Weights, naming, read_state_dict, take
+from iwax.nn.published.files import Weights, naming, pop_prefixed, read_state_dict
 from iwax.nn.published.names import count_layers, rename_published
 from iwax.nn.wav2vec2 import Wav2Vec2FrontEnd
 
@@ -51,18 +51,18 @@ def read_aasist(path: str | os.PathLike[str], checkpoint: str | None) -> Publish
 
 
 def _split(weights: Weights, checkpoint: str | None) -> Published:
-    if front := take(weights, "w2v2.wav2vec2."):
+    if front := pop_prefixed(weights, "w2v2.wav2vec2."):
         architecture = "w2v2_aasist"
-    elif prompted := take(weights, "wav2vec2_with_prompt."):
-        architecture, front = "wpt_aasist", take(prompted, "model.")
+    elif prompted := pop_prefixed(weights, "wav2vec2_with_prompt."):
+        architecture, front = "wpt_aasist", pop_prefixed(prompted, "model.")
         front["prompts.plain"] = prompted.pop("prompt_embedding")
         front["prompts.wavelet"] = prompted.pop("fprompt_embedding")
-        take(prompted, "wavelet_block.")  # constant filter taps
-        weights |= take(weights, "w2vaasist.") | prompted
+        pop_prefixed(prompted, "wavelet_block.")  # constant filter taps
+        weights |= pop_prefixed(weights, "w2vaasist.") | prompted
         for name in ("out_layer.weight", "out_layer.bias"):  # they put bona fide first
             weights[name] = weights[name].flip(0)
     else:
-        light = restore_aasist(weights).pos_S.shape[-1] < 64
+        light = restore_aasist(weights).pos_S.shape[-1] < 64  # full AASIST's width
         return Published("aasist_l" if light else "aasist", weights, None)
     front_end = _build_front_end(front, checkpoint)
     restore_aasist(weights, front_end.geometry.n_channels)

@@ -10,9 +10,9 @@ from iwax.nn.published.files import (
     find_weights,
     naming,
     open_source,
+    pop_prefixed,
     read_json,
     read_weights,
-    take,
 )
 from iwax.nn.published.hub import Repository
 from iwax.nn.published.names import infer_config, rename_published
@@ -33,7 +33,7 @@ def load_front_end(
     config = {} if family else read_json(repository.require("config.json"))
     with naming(checkpoint):
         if family:
-            weights = rename_published(take(weights, family.prefixes[0]))
+            weights = rename_published(pop_prefixed(weights, family.prefixes[0]))
             config = infer_config(weights) | family.preprocessing_fields
         kind = front_end_class(config)
         front_end = kind.from_checkpoint(config, _without_head(weights), n_layers)
@@ -58,7 +58,7 @@ def _without_head(weights: Weights) -> Weights:
     """Return a wav2vec 2.0 backbone's tensors, whatever holds it, and other networks' unchanged."""
     for name in weights:
         if name.endswith(_PROJECTION):
-            return rename_published(take(weights, name.removesuffix(_PROJECTION)))
+            return rename_published(pop_prefixed(weights, name.removesuffix(_PROJECTION)))
     return weights
 
 

@@ -97,7 +97,7 @@ def naming(source: str | os.PathLike[str]) -> Iterator[None]:
         raise ValueError(f"{source}: {error}") from None
 
 
-def take(weights: Weights, prefix: str) -> Weights:
+def pop_prefixed(weights: Weights, prefix: str) -> Weights:
     """Remove the tensors under a prefix, and return them without it."""
     names = [name for name in weights if name.startswith(prefix)]
     return {name.removeprefix(prefix): weights.pop(name) for name in names}

@@ -8,7 +8,7 @@ from typing import Any
 from iwax.nn.backbone import complete_config
 from iwax.nn.ecapa import BLOCK_PARTS
 from iwax.nn.published.backbones import load_config
-from iwax.nn.published.files import Weights, read_state_dict, take
+from iwax.nn.published.files import Weights, pop_prefixed, read_state_dict
 from iwax.nn.published.hub import Repository
 from iwax.nn.published.names import rename_published
 
@@ -52,7 +52,7 @@ def rename_wavlm(weights: Weights, source: str | None) -> tuple[dict[str, Any], 
     """Return the settings and the tensors of a ``WavLMECAPA``. ``source`` shapes its backbone."""
     is_wespeaker = any(".se_res2block." in name for name in weights)
     prefix = "frontend.upstream.upstream.model." if is_wespeaker else "feature_extract.model."
-    front = rename_published(take(weights, prefix))
+    front = rename_published(pop_prefixed(weights, prefix))
     renamed = {f"network.{name}": tensor for name, tensor in front.items()}
     for name, tensor in weights.items():
         name = re.sub(r"se_res2block\.([0-3])", lambda found: BLOCK_PARTS[int(found[1])], name)

@@ -9,7 +9,7 @@ from iwax.nn.backbone import complete_config
 from iwax.nn.frontend import OUTPUT, VARIANCE_FLOOR, Config
 from iwax.nn.published import classifiers
 from iwax.nn.published.families import CLASSIFIER, FAMILIES, Family
-from iwax.nn.published.files import Weights, read_json, take
+from iwax.nn.published.files import Weights, pop_prefixed, read_json
 from iwax.nn.published.hub import Repository
 from iwax.nn.published.names import (
     fairseq_name,
@@ -88,9 +88,9 @@ def read_system(
         fields = read_json(repository.require("config.json"))
         spoof_logit = classifiers.find_spoof_logit(fields, spoof_label)
         architecture, prefix = _describe_classifier(fields, repository), f"{fields['model_type']}."
-        front = take(others, prefix)
+        front = pop_prefixed(others, prefix)
     else:
-        front = take(others, prefix := family.prefixes[0])
+        front = pop_prefixed(others, prefix := family.prefixes[0])
         config = complete_config(
             infer_config(rename_published(front)) | family.preprocessing_fields
         )
