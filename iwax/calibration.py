@@ -94,7 +94,7 @@ class LLRCalibrator(Migrating, ClassifierMixin, Calibrator):
             pos_label = self.estimator.classes_[1]
             self._check_same_spoof_class()
         with restoring_on_failure(self):
-            vars(self).pop("thresholds_", None)  # those for screening were on the old scale
+            self.__dict__.pop("thresholds_", None)  # those for screening were on the old scale
             self.reads_log_odds_ = True
             scores = self._scores(X)
             check_consistent_length(scores, y)

@@ -508,7 +508,7 @@ class IWAXClassifier(Detector):
                 raise UnavailableError("temporal=False skipped the analysis. Fit with True.")
             trees = partial(self._train, self.booster if self.booster in TREES else "xgboost", seed)
             for attributes in time_analysis.analyze_time(holdout, frames, tables, trees):
-                vars(self).update(attributes)
+                self.__dict__.update(attributes)
 
     def _analyze_bands(
         self, holdout: Holdout, frames: Frames, table: np.ndarray, rng: np.random.Generator
@@ -521,7 +521,7 @@ class IWAXClassifier(Detector):
                 holdout, self.band_clips, self.validation_fraction, rng
             )
             sample = holdout.subset(clips), frames[clips], table[clips]
-            vars(self).update(band_analysis.analyze_bands(*sample, edges, readout))
+            self.__dict__.update(band_analysis.analyze_bands(*sample, edges, readout))
 
     def _choose_held_out(
         self, targets: np.ndarray, groups: Any, rng: np.random.Generator, among: np.ndarray
