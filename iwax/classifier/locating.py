@@ -1,6 +1,5 @@
 """Fit a frame head: ridge regression on frames, in one pass and in memory that does not grow."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -16,7 +15,7 @@ from iwax.audio import SAMPLE_RATE, WINDOW_SAMPLES, Audio
 from iwax.audio.alteration import Augmenter
 from iwax.audio.speech import speech_mask
 from iwax.audio.splicing import Splice, make_splices
-from iwax.detection.frames import FrameHead, describe_frames, find_runs, frame_centres, smooth
+from iwax.detection.frames import FrameHead, describe_frames, frame_centres, smooth
 from iwax.extractor.features import FrameFeatures
 from iwax.extractor.frames import UnavailableError
 from iwax.extractor.readout import Reducer
@@ -25,7 +24,6 @@ from iwax.metrics.curve import Curve
 _FRAMES_PER_ROW = 4  # averaging takes out noise that the smoothing would take out anyway
 _PENALTY = 1.0  # on columns of unit variance, for each row
 _INDEPENDENT_SHARE = 0.5  # neighbouring frames repeat each other's evidence
-_MINUTES_PER_FALSE_SPAN, _LEAST_AREA = 20, 0.5
 _CHANCE_EER = 0.45
 _BATCH_SIZE = 128
 
@@ -111,7 +109,7 @@ def _fit(
 ) -> FrameHead:
     """Return a head that has learnt from both sets of windows.
 
-    Before it learns from the held-out ones, they set its scale and the least area of a span.
+    Before it learns from the held-out ones, they set its scale.
     """
     n_layers, n_channels, _, frame_hop, _ = view.geometry
     layers = n_layers // 2, n_layers
@@ -165,22 +163,5 @@ def _calibrate(
         head,
         weights=(slope * head.weights).astype(np.float32),
         intercept=float(slope * (head.intercept - means.mean())),
-        min_area=_least_safe_area(smoothed, is_spoof, has_speech, head.frame_hop / SAMPLE_RATE),
         held_out_eer=eer,
     )
-
-
-def _least_safe_area(
-    scores: np.ndarray, is_spoof: np.ndarray, has_speech: np.ndarray, frame_seconds: float
-) -> float:
-    """Return the area that false spans seldom reach, taking their areas to be exponential."""
-    edges, areas = np.arange(scores.shape[1] + 1) * frame_seconds, []
-    for own_scores, own_labels, own_speech in zip(scores, is_spoof, has_speech, strict=True):
-        spoofed_times = edges[:-1][own_labels] + frame_seconds / 2
-        runs = find_runs(edges, own_scores, own_speech)
-        areas += [run[2] for run in runs if not is_inside(spoofed_times, run[None, :2]).any()]
-    if not areas:
-        return _LEAST_AREA
-    minutes = (~is_spoof & has_speech).sum() * frame_seconds / 60
-    n_expected = len(areas) * _MINUTES_PER_FALSE_SPAN / minutes
-    return max(_LEAST_AREA, float(np.mean(areas)) * math.log(n_expected))

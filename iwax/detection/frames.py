@@ -27,8 +27,6 @@ class FrameHead:
         With the weights, it gives a frame's evidence: a log-likelihood ratio of spoof.
     frame_hop : int
         Samples from one frame to the next.
-    min_area : float
-        The least area of a span, in log-odds times seconds.
     held_out_eer : float
         The equal error rate over the single frames of held-out clips.
     """
@@ -37,7 +35,6 @@ class FrameHead:
     weights: np.ndarray
     intercept: float
     frame_hop: int
-    min_area: float = 0.0
     held_out_eer: float = math.nan
 
     def __call__(self, states: Sequence[Tensor]) -> Tensor:

@@ -17,6 +17,7 @@ from iwax.plots import TimelineDisplay
 
 # In seconds. A frame head's windows overlap only so that no frame is judged from an edge.
 _WINDOW_HOP, _FRAME_HEAD_HOP = 1.0, 3.72
+_MIN_FRAME_SPAN_AREA = 1.25  # a clear word reaches it, and chance seldom does
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -141,4 +142,4 @@ def make_timeline(parts: Unwrapped, audio: Audio, found: Assessment, threshold: 
         has_speech = join_windows(masks, found.places, head.frame_hop) > 0.5
     scores = np.where(has_speech, smooth(evidence * has_speech), 0)
     times = frame_centres(len(scores), head.frame_hop) / SAMPLE_RATE
-    return Timeline(times, scores, threshold, has_speech, head.min_area)
+    return Timeline(times, scores, threshold, has_speech, _MIN_FRAME_SPAN_AREA)
