@@ -290,11 +290,18 @@ class FrameFeatures(Frames):
             network = [runner.weights_digest(), front_end.settings, self._standardizes]
             return [[network, _kernels(audio.filters), _kernels(bands)] for bands in variants]
 
-        def read_through(storage: Storage, clips: Audio) -> Iterator[Batch]:
-            ways = list(zip(prepares, recipes(), strict=True))
+        def read_with_cache(storage: Storage, clips: Audio) -> Iterator[Batch]:
+            stored = list(zip(prepares, recipes(), strict=True))
             kept_layers = () if any(variants) else self._kept_layers
             return read_cached(
-                storage, engine, clips, hop, reducers, ways, self.geometry, kept_layers=kept_layers
+                storage,
+                engine,
+                clips,
+                hop,
+                reducers,
+                stored,
+                self.geometry,
+                kept_layers=kept_layers,
             )
 
         def describe() -> object:
@@ -305,7 +312,7 @@ class FrameFeatures(Frames):
         if self._cache_dir is None or min(depths) < OUTPUT:  # the cache has no room for prompts
             return read_in_shares(read, audio, describe, engine.device)
         storage = Storage(self._cache_dir, extractor.cache_limit)
-        return read_in_shares(partial(read_through, storage), audio, describe, engine.device)
+        return read_in_shares(partial(read_with_cache, storage), audio, describe, engine.device)
 
 
 def _prepare(audio: Audio, standardizes: bool, bands: Bands, windows: Tensor) -> Tensor:

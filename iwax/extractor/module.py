@@ -188,10 +188,10 @@ class LazyFrontEnd(Migrating, BaseEstimator, nn.Module):
     # Copies.
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
-        twin = memo[id(self)] = type(self).__new__(type(self))
+        copied = memo[id(self)] = type(self).__new__(type(self))
         with torch.inference_mode(False):
-            twin.__dict__.update(copy.deepcopy(vars(self) | {"_runner": None}, memo))
-        return twin
+            copied.__dict__.update(copy.deepcopy(vars(self) | {"_runner": None}, memo))
+        return copied
 
     def __getstate__(self) -> dict[str, Any]:
         # The network itself does not pickle, and CUDA tensors would not open on a CPU.
