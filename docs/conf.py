@@ -23,6 +23,7 @@ templates_path = ["_templates"]
 html_theme = "pydata_sphinx_theme"
 html_sidebars = {page: [] for page in ("index", "start", "benchmarks", "papers", "contributing")}
 myst_heading_anchors = 2
+myst_enable_extensions = ["dollarmath"]
 
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"

@@ -5,9 +5,9 @@ every training recipe is cut to one epoch, and ``augment="auto"`` makes no alter
 clips cannot beat chance, so the temporal analysis does not ask them to.
 """
 
-import copy
 import doctest
 import importlib
+import os
 import pkgutil
 import re
 import runpy
@@ -21,7 +21,6 @@ import pandas as pd
 import pytest
 import torch
 import transformers
-from sklearn import linear_model, model_selection, preprocessing
 from sklearn.pipeline import make_pipeline
 
 import iwax
@@ -41,6 +40,8 @@ PAGES = [
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     if "```python" in page.read_text()
 ]
+# A block of code, and the block of output that may follow it.
+SNIPPET = re.compile(r"```python\n(.*?)```\n(?:\n```output\n(.*?)```)?", re.DOTALL)
 MODULES = [module.name for module in pkgutil.walk_packages(iwax.__path__, "iwax.")]
 SKIPPED_DOCSTRINGS = [
     test
@@ -81,12 +82,22 @@ def write_corpus(folder):
     return corpus
 
 
+def save_models():
+    """Save the model of "Getting started", and a stand-in for the bundled detector."""
+    train, dev = (iwax.datasets.load_corpus("LA", split) for split in ("train", "dev"))
+    classifier = iwax.IWAXClassifier(n_estimators=20, bands=None)
+    model = make_pipeline(iwax.W2V2Extractor(n_layers=1), classifier).fit(train.paths, train.labels)
+    iwax.save(model, "detector")
+    rates = {"false_accusations": 0.1, "misses": 0.1}
+    iwax.save(iwax.screening.fit_thresholds(model, dev.paths, dev.labels, **rates), "iwax-base")
+
+
 @pytest.fixture(scope="module")
 def stand_ins(tmp_path_factory, make_checkpoint, torchaudio):
     folder = tmp_path_factory.mktemp("docs")
     corpus = write_corpus(folder / "LA")
     shutil.copy(folder / "LA/ASVspoof2019_LA_cm_protocols/ASVspoof2019.LA.cm.dev.trl.txt", folder)
-    for name in ("a.flac", "b.mp3"):
+    for name in ("a.flac", "b.mp3", "room.wav", "street.wav"):
         shutil.copy(corpus.paths[0], folder / name)
     iwax.explain.Sound(np.tile(iwax.load_audio(corpus.paths[1]), 12)).save(folder / "call.m4a")
     (folder / "inbox").mkdir()
@@ -123,45 +134,41 @@ def stand_ins(tmp_path_factory, make_checkpoint, torchaudio):
         patch.setattr(
             settings.Training, "resolved", lambda *args: resolved(*args).set_params(epochs=1)
         )
+        save_models()
         yield folder
 
 
 @pytest.fixture(scope="module")
 def given(stand_ins):
-    """What the guide takes for granted."""
-    names = {"iwax": iwax, "np": np, "torch": torch, "make_pipeline": make_pipeline}
-    for module in (iwax, iwax.datasets, iwax.metrics, iwax.model_selection, iwax.calibration):
-        names |= {name: getattr(module, name) for name in module.__all__}
-    train, dev = (iwax.datasets.load_corpus("LA", split) for split in ("train", "dev"))
-    extractor = iwax.W2V2Extractor(n_layers=1)
-    model = make_pipeline(extractor, iwax.IWAXClassifier(n_estimators=20, bands=None))
-    model.fit(train.paths, train.labels)
-    rates = {"false_accusations": 0.1, "misses": 0.1}
-    iwax.save(iwax.screening.fit_thresholds(model, dev.paths, dev.labels, **rates), "iwax-base")
-    return names | {
-        "GridSearchCV": model_selection.GridSearchCV,
-        "LogisticRegression": linear_model.LogisticRegression,
-        "StandardScaler": preprocessing.StandardScaler,
-        **dict.fromkeys(["paths", "room_files", "noise_files"], dev.paths[:4]),
-        **dict.fromkeys(["dev", "few"], dev),
-        **dict.fromkeys(["model", "detector"], model),
-        **dict.fromkeys(["eers_of_five_runs", "eers_of_five_more"], np.arange(5) / 9),
-        "train": train,
+    """What the docstrings' examples take for granted."""
+    model = iwax.load("detector")
+    return {name: getattr(iwax.datasets, name) for name in iwax.datasets.__all__} | {
+        "iwax": iwax,
+        "np": np,
+        "model": model,
+        "detector": model,
+        "extractor": model[0],
+        "train": iwax.datasets.load_corpus("LA", "train"),
+        "dev": iwax.datasets.load_corpus("LA", "dev"),
         "trials": iwax.datasets.load_trials("LA", "dev"),
-        "extractor": extractor,
         "embedder": lambda waveform: np.abs(np.fft.rfft(waveform, 32)),
-        "waveforms": torch.randn(2, 8000),
-        "other_scores": np.arange(len(dev)),
     }
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.stem)
 @pytest.mark.filterwarnings("ignore:.*too few to support", "ignore:No frame head")
-def test_page(page, given):
-    names = given | {"model": copy.deepcopy(given["model"])}
+def test_page(page, stand_ins, tmp_path, monkeypatch, capsys):
+    """A page gets no names, and no files that another page wrote."""
+    monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "page", copy_function=os.link))
+    text, names = page.read_text(), {}
+    snippets = SNIPPET.findall(text)
+    assert sum(bool(output) for _, output in snippets) == text.count("```output")
     with mock.patch.dict(codec._CLASSES):  # a page may register classes
-        for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-            exec(compile(block, page, "exec"), names)
+        for code, output in snippets:
+            exec(compile(code, page, "exec"), names)
+            printed = capsys.readouterr().out
+            if output:
+                assert printed == output
 
 
 def test_the_api_page_lists_every_public_name():
