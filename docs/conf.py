@@ -29,10 +29,12 @@ autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 numpydoc_show_class_members = False
 
-EXAMPLES = [
-    *("quickstart", "published_detector", "messy_folder", "grid_search", "layer_sweep", "study"),
-    *("finetuning", "explain_clip", "scan_recording", "evaluation", "cross_corpus"),
-    *("audit_corpus", "altered_copies", "spectrogram_maps", "sasv_cascade"),
+EXAMPLES = [  # in the order of the guide
+    *("quickstart", "screen_folder", "bundled_detector", "published_detector"),
+    *("messy_folder", "audit_corpus", "layer_sweep", "altered_copies"),
+    *("study", "finetuning", "spectrogram_maps"),
+    *("explain_clip", "scan_recording", "locate_passages"),
+    *("evaluation", "cross_corpus", "sasv_cascade", "export_onnx", "grid_search", "scaling"),
 ]
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",
