@@ -5,7 +5,6 @@ import io
 import os
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import librosa
@@ -15,6 +14,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy.io import wavfile
 
+from iwax._files import writing_atomically
 from iwax.audio import SAMPLE_RATE
 from iwax.explain.grid import MelGrid
 
@@ -37,7 +37,8 @@ class Sound:
 
     def save(self, file: str | os.PathLike[str]) -> None:
         """Write a 16-bit WAV file."""
-        Path(file).expanduser().write_bytes(self._to_wav())
+        with writing_atomically(file) as draft:
+            draft.write_bytes(self._to_wav())
 
     def loudest(self) -> np.ndarray:
         """Return the paper's top-10% view: the waveform with all but its largest tenth at zero."""

@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.figure import Figure
 
+from iwax._files import writing_atomically
 from iwax.classifier.bands import NYQUIST_HZ
 from iwax.plots import (
     BandEERDisplay,
@@ -99,10 +100,13 @@ class Study:
         folder = Path(folder).expanduser()
         folder.mkdir(parents=True, exist_ok=True)
         for name, table in self._tables().items():
-            table.to_csv(folder / f"{name}.csv", index=False)
-        (folder / "study.txt").write_text(f"{self}\n", "utf-8")
+            with writing_atomically(folder / f"{name}.csv") as draft:
+                table.to_csv(draft, index=False)
+        with writing_atomically(folder / "study.txt") as draft:
+            draft.write_text(f"{self}\n", "utf-8")
         figure = self.plot()
-        figure.savefig(folder / "study.png", dpi=90)
+        with writing_atomically(folder / "study.png") as draft:
+            figure.savefig(draft, dpi=90)
         plt.close(figure)
 
     def __repr__(self) -> str:
