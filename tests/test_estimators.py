@@ -165,6 +165,8 @@ def test_label_kinds(case, fitted):
     twin = case.fresh()
     if isinstance(twin, LLRCalibrator):  # its labels are those of the detector inside
         labels = pd.Categorical(case.y)
+    if isinstance(twin, IWAXClassifier):  # its copies' weights depend on which class is spoof
+        twin.set_params(spoof_label=1)
     assert_same(case.output(case.fit(twin, labels)), case.output(fitted))
     if hasattr(twin, "classes_") and hasattr(twin, "predict"):
         assert set(twin.predict(case.X[:2])) <= set(labels)

@@ -47,7 +47,7 @@ def test_where_copies_look_alike_the_real_voice_wins(extractor, corpus, names):
     def erase(waveform, rng):
         return np.sin(np.arange(16_000))
 
-    model = IWAXClassifier(extractor, augment=erase, booster="linear", **QUICK)
+    model = IWAXClassifier(extractor, augment=erase, booster="linear", windows="first", **QUICK)
     model.fit(corpus.paths[:12], np.resize(names, 12))
     chances = dict(zip(model.classes_, model.predict_proba([erase(0, 0)])[0], strict=True))
     assert chances[names[0]] == pytest.approx(4 / 4.25, abs=0.03)

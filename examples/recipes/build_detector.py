@@ -3,7 +3,7 @@
 Five models each leave out a fifth of the sources. Their scores on those sources calibrate the final
 model and set its thresholds. Features are cached, so the network reads each clip only once.
 
-    python bundled_detector.py iwax-base clips.csv --auxiliary LA train --test LA dev
+    python build_detector.py iwax-base clips.csv --auxiliary LA train --test LA dev
 """
 
 import argparse
