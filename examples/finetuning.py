@@ -15,7 +15,7 @@ from iwax.datasets import make_spoofing_corpus
 from iwax.detectors import AASISTDetector
 from iwax.metrics import eer_scorer
 
-corpus = make_spoofing_corpus(80, strength=2, span=(0.5, 3.5))
+corpus = make_spoofing_corpus(60, strength=2, span=(0.5, 3.5))
 is_test = np.isin(corpus.speakers, ["S00", "S01"])
 train, test = corpus[~is_test], corpus[is_test]
 
@@ -25,7 +25,7 @@ train, test = corpus[~is_test], corpus[is_test]
 # ``FineTune(augment=None)`` is the paper's recipe, which needs a GPU. These settings suit a CPU
 # and a few dozen updates. Given ``groups``, whole speakers are set aside to choose the epoch.
 finetune = FineTune(
-    encoder="projected", epochs=4, batch_size=4, learning_rate=1e-4, backend_learning_rate=1e-3
+    encoder="projected", epochs=3, batch_size=4, learning_rate=1e-4, backend_learning_rate=1e-3
 )
 extractor = W2V2Extractor("facebook/wav2vec2-base-960h", n_layers=1, finetune=finetune)
 model = make_pipeline(extractor, IWAXClassifier(bands=None, augment=None))

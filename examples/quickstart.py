@@ -40,8 +40,8 @@ if args.corpus:
     print(f"and {len(test)} of {len(splits[1])} dev clips.")
 else:
     print(f"Using a generated corpus. Its spoofs buzz in {BAND} Hz during {SPAN} s.")
-    corpus = make_spoofing_corpus(280, band=BAND, span=SPAN, strength=0.5, n_speakers=35)
-    is_test = np.isin(corpus.speakers, np.unique(corpus.speakers)[:7])
+    corpus = make_spoofing_corpus(150, band=BAND, span=SPAN, strength=1, n_speakers=25)
+    is_test = np.isin(corpus.speakers, np.unique(corpus.speakers)[:5])
     train, test = corpus[~is_test], corpus[is_test]
 
 # %%
@@ -52,7 +52,7 @@ else:
 model = make_pipeline(
     SincBandFilter(128, 8000),
     W2V2Extractor(args.checkpoint, n_layers=2),
-    IWAXClassifier(band_clips=100),
+    IWAXClassifier(band_clips=60),
 )
 model.fit(train.paths, train.labels)
 

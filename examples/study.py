@@ -13,7 +13,7 @@ from iwax import W2V2Extractor
 from iwax.datasets import make_spoofing_corpus
 from iwax.study import run_study
 
-corpus = make_spoofing_corpus(100, band=(2200, 3800), span=(1.5, 2.5), strength=1.5)
+corpus = make_spoofing_corpus(80, band=(2200, 3800), span=(1.5, 2.5), strength=1.5)
 is_dev = np.isin(corpus.speakers, ["S00", "S01", "S02"])
 
 # %%
@@ -22,7 +22,7 @@ study = run_study(
     corpus[~is_dev],
     corpus[is_dev],
     extractor=W2V2Extractor("facebook/wav2vec2-base-960h", n_layers=1),
-    bands=[(128, 1024), (128, 2048), (128, 4096)],
+    bands=[(128, 2048), (128, 4096)],
     n_repeats=3,
     boosting={"n_estimators": 50},
 )

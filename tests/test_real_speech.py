@@ -18,7 +18,9 @@ def dev(real_data):
 @pytest.fixture(scope="module")
 def model(real_data):
     train = load_corpus(real_data / "LA", "train")[::4]
-    extractor = W2V2Extractor("facebook/wav2vec2-base-960h", n_layers=2)
+    extractor = W2V2Extractor(
+        "facebook/wav2vec2-base-960h", n_layers=2, device="cpu", precision="int8"
+    )
     return make_pipeline(extractor, IWAXClassifier(bands=None)).fit(train.paths, train.labels)
 
 

@@ -23,7 +23,8 @@ from iwax.nn.products import GroupedLinear, Int8Linear, Linear, fits_int8, gelu_
 from iwax.nn.replay import Replayed
 
 _N_STRETCHED = 4  # convolutions
-_STRETCH_FRAMES = 202  # of the last of those, for each thread
+_STRETCH_VALUES = 202 * 512  # frames times channels of the last of those, for each thread
+_CHANNELS_WORTH_FIVE_PRODUCTS = 128
 
 _Product = Linear | Int8Linear
 
@@ -129,6 +130,7 @@ class _Convolutions:
         steps = [_Convolution(layer, dtype) for layer in layers[1:-2]]
         steps += [_Convolution(layer, float_type(dtype)) for layer in layers[1:][-2:]]
         self.early, self.late = steps[: _N_STRETCHED - 1], steps[_N_STRETCHED - 1 :]
+        self.stretch_frames = _STRETCH_VALUES // layers[0].conv.out_channels
         self.width = self.hop = 1  # of the last early layer's frames, in the first layer's
         for layer in layers[1:_N_STRETCHED]:
             self.width += (layer.conv.kernel_size[0] - 1) * self.hop
@@ -137,7 +139,8 @@ class _Convolutions:
     def __call__(self, windows: Tensor) -> Tensor:
         patches, project = self.first(windows)
         n_patches = patches.shape[1]
-        step = _STRETCH_FRAMES * self.hop * torch.get_num_threads() if windows.is_cpu else n_patches
+        stretch = self.stretch_frames * self.hop * torch.get_num_threads()
+        step = stretch if windows.is_cpu else n_patches
         parts = [
             _in_turn(self.early, project(patches[:, start : start + step + self.width - self.hop]))
             for start in range(0, n_patches - self.width + 1, step)
@@ -204,7 +207,7 @@ class _Convolution:
         if dtype == torch.int8 and fits_int8(weight):
             self.convolve = Int8Linear(weight, bias, stride=stride)
         elif weight.is_cpu and float_type(dtype) == torch.float32:
-            if (weight.shape[2], stride) == (3, 2):
+            if (weight.shape[2], stride) == (3, 2) and len(weight) >= _CHANNELS_WORTH_FIVE_PRODUCTS:
                 self.convolve = _FiveProducts(weight, bias)
             else:
                 linear = Linear(weight.mT.flatten(1), bias, torch.float32)

@@ -33,7 +33,7 @@ def planted_frames(n_clips=200):
 )
 def test_planted_time_and_band_are_found(extractor, band, span, strength, planted):
     corpus = make_spoofing_corpus(240, band=band, span=span, strength=strength)
-    model = IWAXClassifier(extractor, n_estimators=200, augment=None).fit(
+    model = IWAXClassifier(extractor, n_estimators=200, augment=None, band_clips=160).fit(
         corpus.paths, corpus.labels
     )
     near = (span[0] - 0.1 <= model.frame_times_) & (model.frame_times_ <= span[1] + 0.1)

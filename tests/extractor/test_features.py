@@ -48,6 +48,8 @@ def relative_error(actual, expected):
         {"model_class": transformers.HubertModel},
         {"model_class": transformers.UniSpeechSatModel},
         {"model_class": transformers.Data2VecAudioModel},
+        {"conv_dim": [320] * 7},  # wide convolutions take other paths on a CPU
+        {"conv_dim": [320] * 7, "pre_norm": True},
     ],
 )
 def test_features_match_transformers(make_checkpoint, settings, device):
