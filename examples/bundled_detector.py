@@ -31,7 +31,7 @@ plt.show()
 # %%
 # Only speech gets a score
 # ------------------------
-# Silence, a tone and noise all get even odds.
+# Silence, a tone and noise all get even odds, with a warning that they are unfamiliar.
 times = np.arange(64_000) / 16_000
 sounds = [0 * times, np.sin(2 * np.pi * 440 * times), np.random.default_rng(0).normal(size=64_000)]
 print(detector.decision_function(sounds))

@@ -32,7 +32,7 @@ print(timeline)
 print(f"Frame EER at 160 ms: {frame_eer([truth], [timeline]):.1%}")
 
 # %%
-# Windows of 4 s cannot tell the two apart.
+# Windows of 4 s miss both.
 _, (top, bottom) = plt.subplots(2, figsize=(7, 4.5), layout="constrained")
 timeline.plot(top).ax_.set_title("Frames")
 scan(model, recording, frames=False).plot(bottom).ax_.set_title("Windows")

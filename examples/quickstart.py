@@ -40,7 +40,7 @@ if args.corpus:
     print(f"and {len(test)} of {len(splits[1])} dev clips.")
 else:
     print(f"Using a generated corpus. Its spoofs buzz in {BAND} Hz during {SPAN} s.")
-    corpus = make_spoofing_corpus(150, band=BAND, span=SPAN, strength=1, n_speakers=25)
+    corpus = make_spoofing_corpus(180, band=BAND, span=SPAN, strength=0.5, n_speakers=30)
     is_test = np.isin(corpus.speakers, np.unique(corpus.speakers)[:5])
     train, test = corpus[~is_test], corpus[is_test]
 
