@@ -92,6 +92,11 @@ def check_spans(values: Any, name: str) -> np.ndarray:
     return spans
 
 
+def edges_around(centres: np.ndarray, end: float) -> np.ndarray:
+    """Return the edges of cells from 0 to ``end``, which lie halfway between their centres."""
+    return np.concatenate([[0], (centres[:-1] + centres[1:]) / 2, [end]])
+
+
 def is_inside(times: np.ndarray, spans: np.ndarray) -> np.ndarray:
     """Tell which times lie in any of the spans, which may overlap."""
     starts, ends = np.sort(spans.T)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline
 
 import iwax
 from iwax.audio import speech_seconds
@@ -22,13 +22,10 @@ from iwax.datasets import Corpus, load_corpus
 from iwax.detection import unwrap
 from iwax.metrics import cllr, equal_error_rate
 from iwax.screening import choose_thresholds, decide
+from iwax.screening.fitting import make_linear_model
 from iwax.study.generalization import CONDITIONS
 
 CHECKPOINT, REVISION = "facebook/wav2vec2-base-960h", "22aad52d435eb6dbaf354bdad9b0da84ce7d6156"
-READOUT = [
-    iwax.Pooling(range(5), ["mean", "log_std", "log_delta"]),
-    iwax.Pooling(["ff1", "ff2", "ff3", "ff4"], ["log_delta"]),
-]
 AUXILIARY_WEIGHT = 0.1  # one large, uniform corpus would otherwise outweigh many small ones
 COPY_WEIGHTS = (0.2, 0.05)  # recordings from many sources are varied enough to need few copies
 RATES = {"false_accusations": 0.02, "misses": 0.05}
@@ -112,13 +109,10 @@ args = parser.parse_args()
 main = Corpus.concat([load(name) for name in args.corpus])
 auxiliary = [load(*name) for name in args.auxiliary]
 scratch = tempfile.TemporaryDirectory()
-template = make_pipeline(
-    iwax.W2V2Extractor(
-        CHECKPOINT, n_layers=4, revision=REVISION, cache_dir=args.cache or scratch.name
-    ),
-    iwax.IWAXClassifier(
-        readout=READOUT, booster="ridge", copy_weights=COPY_WEIGHTS, temporal=False, bands=None
-    ),
+template = make_linear_model(CHECKPOINT, n_layers=4).set_params(
+    w2v2extractor__revision=REVISION,
+    w2v2extractor__cache_dir=args.cache or scratch.name,
+    iwaxclassifier__copy_weights=COPY_WEIGHTS,
 )
 
 is_sampled = np.random.default_rng(0).permutation(len(main)) < args.altered_clips

@@ -329,21 +329,19 @@ class IWAXClassifier(Detector):
         self._check_channels(X, frames, reset=False)
         return frames
 
-    def _score_windows(self, frames: Frames, hop: int | None) -> Iterator[WindowScores]:
+    def _score_windows(
+        self, frames: Frames, hop: int | None, *frame_heads: FrameHead
+    ) -> Iterator[WindowScores]:
         leakage.check_unseen(frames, self.off_limits_)
         readout = as_readout(self.readout_)
-        for places, (table, embeddings) in frames.read_windows([readout, _embedding(readout)], hop):
-            yield WindowScores(places, self.booster_.log_odds(table), embeddings)
+        reducers: list[Reducer] = [readout, _embedding(readout), *frame_heads]
+        for places, (table, *others) in frames.read_windows(reducers, hop):
+            yield WindowScores(places, self.booster_.log_odds(table), *others)
 
     def _score_frames(self, frames: Frames, hop: int | None) -> Iterator[WindowScores]:
         if self.frame_head_ is None or not isinstance(frames, FrameFeatures):
-            yield from self._score_windows(frames, hop)
-            return
-        leakage.check_unseen(frames, self.off_limits_)
-        readout = as_readout(self.readout_)
-        reducers: list[Reducer] = [readout, _embedding(readout), self.frame_head_]
-        for places, (table, *others) in frames.without_cache().read_windows(reducers, hop):
-            yield WindowScores(places, self.booster_.log_odds(table), *others)
+            return self._score_windows(frames, hop)
+        return self._score_windows(frames.without_cache(), hop, self.frame_head_)
 
     def _fit(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, spans: Any, X_val: Any, y_val: Any

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from iwax._utils import is_inside
+from iwax._utils import edges_around, is_inside
 from iwax.audio import SAMPLE_RATE, WINDOW_SAMPLES, Audio
 from iwax.audio.speech import speech_mask
 from iwax.audio.view import as_one_clip
@@ -70,8 +70,7 @@ class Timeline:
 
     @property
     def _edges(self) -> np.ndarray:
-        duration = self.times[0] + self.times[-1]
-        return np.concatenate([[0], (self.times[:-1] + self.times[1:]) / 2, [duration]])
+        return edges_around(self.times, self.times[0] + self.times[-1])
 
     def plot(self, ax: Axes | None = None) -> TimelineDisplay:
         """Draw the scores and the spans, on ``ax`` or else on a new figure."""

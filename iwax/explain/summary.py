@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from iwax._utils import edges_around
 from iwax.audio import SAMPLE_RATE
 from iwax.audio.speech import speech_mask
 from iwax.explain.grid import MelGrid
@@ -19,8 +20,8 @@ def summarize(
         return f"The map holds no evidence for {verdict}."
     by_band, by_time = (evidence.sum(axis) / evidence.sum() for axis in (1, 0))
     times, duration = grid.times(len(waveform)), len(waveform) / SAMPLE_RATE
-    when = _locate(by_time, start + _edges(times, duration), "s")
-    band = _locate(by_band, _edges(grid.frequencies, SAMPLE_RATE / 2) / 1000, "kHz")
+    when = _locate(by_time, start + edges_around(times, duration), "s")
+    band = _locate(by_band, edges_around(grid.frequencies, SAMPLE_RATE / 2) / 1000, "kHz")
     samples = np.minimum(np.round(times * SAMPLE_RATE).astype(int), len(waveform) - 1)
     is_pause = ~speech_mask(waveform)[samples]
     return (
@@ -28,10 +29,6 @@ def summarize(
         f"{band or 'spread over the bands'}, with {by_time[is_pause].sum():.0%} on non-speech "
         f"({is_pause.mean():.0%} of the audio)."
     )
-
-
-def _edges(centres: np.ndarray, end: float) -> np.ndarray:
-    return np.concatenate([[0], (centres[:-1] + centres[1:]) / 2, [end]])
 
 
 def _locate(shares: np.ndarray, edges: np.ndarray, unit: str) -> str:

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from iwax._utils import check_scores, check_spans, is_inside
+from iwax._utils import check_scores, check_spans, edges_around, is_inside
 from iwax.metrics.curve import Curve
 
 _STEP_SECONDS = 0.01
@@ -82,9 +82,10 @@ def _coarsen(
     """Return the label and score of each frame that has speech."""
     times = np.asarray(timeline.times)
     scores = check_scores(timeline.spoof_scores, len(times), "spoof_scores")
-    n_frames = round((times[0] + times[-1]) / _STEP_SECONDS) // n_steps
+    edges = edges_around(times, times[0] + times[-1])
+    n_frames = round(edges[-1] / _STEP_SECONDS) // n_steps
     steps = (np.arange(n_frames * n_steps).reshape(-1, n_steps) + 0.5) * _STEP_SECONDS
-    nearest = np.searchsorted((times[:-1] + times[1:]) / 2, steps)
+    nearest = np.searchsorted(edges[1:-1], steps)
     has_speech = np.broadcast_to(timeline.has_speech, times.shape)[nearest]
     is_spoof = (is_inside(steps, spans) & has_speech).any(axis=1)
     highest = np.where(has_speech, scores[nearest], -np.inf).max(axis=1)

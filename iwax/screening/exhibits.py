@@ -12,6 +12,7 @@ import av
 import numpy as np
 from matplotlib.figure import Figure
 
+from iwax._utils import edges_around
 from iwax.audio import SAMPLE_RATE, WINDOW_SAMPLES, Audio
 from iwax.detection import shift, unwrap
 from iwax.explain import Attribution, Timeline, attribute
@@ -80,7 +81,7 @@ def _chart(timeline: Timeline, duration: float) -> Chart:
     times = timeline.times
     firsts = np.arange(0, len(times), math.ceil(len(times) / _MAX_BARS))
     scores = np.maximum.reduceat(_counted_scores(timeline), firsts)
-    starts = np.append(0, (times[:-1] + times[1:]) / 2)[firsts]
+    starts = edges_around(times, duration)[firsts]
     edges = (1000 * np.append(starts / duration, 1)).round().astype(int)
     top = int(np.ceil(max(scores.max(), timeline.threshold, 1)))
     bottom = int(np.floor(scores.min(initial=-1, where=np.isfinite(scores))))
